@@ -1,0 +1,1 @@
+"""Redis and Celery: settings, the ledger and its Lua, and the local cluster. Private."""

@@ -1,0 +1,28 @@
+"""A config, checked and planned: all that a submit needs, with nothing created yet."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from labq.spec import Job, Mail, Plan
+
+
+@dataclass(frozen=True)
+class SnapshotOptions:
+    ignore: list[str] = field(default_factory=list)  # patterns as in .gitignore
+    extra: dict[Path, str] = field(default_factory=dict)  # absolute original -> its relative place in src/
+    secret_files: list[Path] = field(default_factory=list)  # absolute; linked and never copied
+
+
+@dataclass(frozen=True)
+class Submission:
+    plan: Plan
+    jobs: list[Job]  # each after the jobs that it waits for
+    output: Path  # the absolute root of run directories
+    config_text: str  # the run's config.yaml: resolved, without secrets, and a config that plans the same jobs
+    config_path: Path | None = None
+    snapshot: SnapshotOptions = field(default_factory=SnapshotOptions)
+    env: dict[str, str] = field(default_factory=dict, repr=False)  # expanded, so for the ledger only
+    mail: Mail | None = None
+    notes: list[str] = field(default_factory=list)  # to show the user
