@@ -1,0 +1,168 @@
+"""What a file or folder of a project is: source, data, an environment, a secret, or ignored (see docs/source.md)."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from results.rundir import RunDir
+
+BIG_BYTES = 10 * 1024**2
+MANY_FILES = 1_000
+PROBE_PER_FOLDER = 5_000
+PROBE_IN_ALL = 20_000
+SCANNED_BYTES = 256 * 1024
+
+_SOURCE = (
+    *(".py", ".pyx", ".sh", ".bash", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp"),
+    *(".f90", ".go", ".java", ".jl", ".lua", ".m", ".pl", ".r", ".rs"),
+)
+_CONFIG = (".yaml", ".yml", ".json", ".toml")
+_BY_NAME = {
+    **dict.fromkeys((".git", ".hg", ".svn", ".jj"), "version control"),
+    **dict.fromkeys(("site-packages", "node_modules"), "environment"),
+}
+_BY_MARKER = {"pyvenv.cfg": "environment", "conda-meta": "environment", "CACHEDIR.TAG": "cache"}
+
+_SECRET_NAME = re.compile(r"\.env(\..*|rc)?|.*\.env|\.netrc", re.DOTALL)
+_PASSWORD = re.compile(
+    rb"""password["']?[ \t]*[:=][ \t]*(?!null\b|none\b|true\b|false\b|~)["']?(?!\$\{)[^\s"',}\#]""", re.IGNORECASE
+)
+_LITERAL_ABOVE = re.compile(
+    rb"""(?: (?<![\w.])(?<![\w.]/) (?:\./)? \.\./                  # ../data
+           | ["']/\.\./                                            # here + "/../data"
+           | ["']\.\.["'] \)? \s*[,/]\s* ["']                      # join("..", "data"), Path("..") / "data"
+           | \.(?:parent\.parent|parents\[1\]) \s*/\s* ["']        # Path(__file__).parent.parent / "data"
+         ) ([^/\s"'`,;:(){}\[\]\0]+)""",
+    re.VERBOSE,
+)
+
+
+def is_source(name: str) -> bool:
+    return name.lower().endswith(_SOURCE)
+
+
+def is_secret(name: str, text: bytes) -> bool:
+    """Whether a file is named as secrets are, or is a config with a password spelt out."""
+    return bool(_SECRET_NAME.fullmatch(name) or (name.lower().endswith(_CONFIG) and _PASSWORD.search(text)))
+
+
+def text_of(path: str, size: int) -> bytes:
+    """The content of a script or config of ordinary size, and nothing for any other file."""
+    if size <= SCANNED_BYTES and path.lower().endswith(_SOURCE + _CONFIG):
+        with suppress(OSError), open(path, "rb") as file:
+            return file.read().replace(b"\0", b"")  # which makes UTF-16 searchable too
+    return b""
+
+
+def names_above(text: bytes) -> set[str]:
+    """Each NAME that a script or config reaches as `../NAME`."""
+    if b".." not in text and b".parent" not in text:
+        return set()
+    return {os.fsdecode(name) for name in _LITERAL_ABOVE.findall(text)} - {".", ".."}
+
+
+def kind_of_folder(path: str) -> str | None:
+    """Why a folder is no part of the code, going by its name or a file that marks it."""
+    if kind := _BY_NAME.get(os.path.basename(path)):
+        return kind
+    if os.path.isdir(RunDir(Path(path)).private):
+        return "earlier run"
+    return next((kind for marker, kind in _BY_MARKER.items() if os.path.exists(os.path.join(path, marker))), None)
+
+
+def is_data_folder(path: str) -> bool:
+    """Whether a folder is large and has no source file, as far as a look at a bounded number of names can tell."""
+    if os.path.exists(os.path.join(path, "__init__.py")):
+        return False
+    files = size = seen = 0
+    for entry in islice(_breadth_first(path), PROBE_IN_ALL):
+        seen += 1
+        if entry.is_dir(follow_symlinks=False):
+            continue
+        if is_source(entry.name):
+            return False
+        files += 1
+        if files <= MANY_FILES and size <= BIG_BYTES:
+            with suppress(OSError):
+                size += entry.stat(follow_symlinks=False).st_size
+    return files > MANY_FILES or size > BIG_BYTES or seen - files > MANY_FILES
+
+
+def _breadth_first(path: str) -> Iterator[os.DirEntry[str]]:
+    folders = deque([path])
+    while folders:
+        with suppress(OSError), os.scandir(folders.popleft()) as entries:
+            for entry in islice(entries, PROBE_PER_FOLDER):
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+                yield entry
+
+
+class Patterns:
+    """A list of patterns as in .gitignore. Raises ValueError for a malformed one."""
+
+    def __init__(self, lines: Sequence[str]) -> None:
+        from pathspec import GitIgnoreSpec  # slow to import, and many projects have no pattern
+
+        try:
+            self._files = GitIgnoreSpec.from_lines(lines)
+            # Asked about `out/`, pathspec differs from git on `out/**` and `!*/`. Without the slashes it agrees.
+            self._folders = GitIgnoreSpec.from_lines([re.sub(r"(?<=[^!])/\s*$", "", line) for line in lines])
+        except re.error as error:
+            raise ValueError(error.msg) from None
+
+    def verdict(self, path: str, *, is_dir: bool) -> bool | None:
+        """True if a relative path is ignored, False if a `!` pattern takes it back, None if no pattern speaks of it."""
+        return (self._folders if is_dir else self._files).check_file(path).include
+
+
+@dataclass(frozen=True)
+class GitIgnore:
+    """The .gitignore files that bear on one folder, innermost first, each with the folder that it lies in."""
+
+    files: tuple[tuple[str, Patterns], ...] = ()
+
+    @classmethod
+    def above(cls, source: Path) -> GitIgnore:
+        """The rules that `source` inherits from the repository around it."""
+        chain = [source, *source.parents]
+        top = next((depth for depth, folder in enumerate(chain) if os.path.exists(folder / ".git")), 0)
+        rules = cls()
+        for depth in range(top, 0, -1):
+            rules = rules.entering(str(chain[depth]))
+            if rules.matches(str(chain[depth - 1]), is_dir=True):
+                return cls()  # the project is none of that repository's business, as in a home kept in git
+        return rules
+
+    def entering(self, folder: str) -> GitIgnore:
+        path = os.path.join(folder, ".gitignore")
+        if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+            return self
+        lines = Path(path).read_text("utf-8-sig", "surrogateescape").splitlines()
+        try:
+            patterns = Patterns(lines)
+        except ValueError:
+            patterns = Patterns([line for line in lines if _is_pattern(line)])  # git passes over a malformed line
+        return GitIgnore(((os.path.join(folder, ""), patterns), *self.files))
+
+    def matches(self, path: str, *, is_dir: bool) -> bool:
+        for folder, patterns in self.files:
+            verdict = patterns.verdict(path.removeprefix(folder), is_dir=is_dir)
+            if verdict is not None:
+                return verdict
+        return False
+
+
+def _is_pattern(line: str) -> bool:
+    try:
+        Patterns([line])
+    except ValueError:
+        return False
+    return True
