@@ -171,6 +171,7 @@ class Outcome:
     attempts: int = 0
     metrics: dict[str, float] = field(default_factory=dict)
     cause: str | None = None  # why it did not succeed, in one line; alike failures have equal causes
+    hint: str | None = None  # what may help with the cause: the lines nearest to a missing metric
     exit_code: int | None = None  # negative for a signal
     host: str | None = None
     gpus: list[int] = field(default_factory=list)  # nvidia-smi indexes

@@ -7,6 +7,7 @@ import os
 import re
 import time
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,6 +41,11 @@ class AttemptDir:
         return self.path / "return.json"
 
     @property
+    def files_before(self) -> Path:
+        """What `{out}` held when the attempt began, if anything."""
+        return self.path / ".before.json"
+
+    @property
     def result(self) -> Path:
         return self.path / "result.json"
 
@@ -60,6 +66,10 @@ class JobDir:
     def result(self) -> Path:
         """The outcome that the ledger accepted. The consumer writes it."""
         return self.path / "result.json"
+
+    def config(self, suffix: str) -> Path:
+        """The job's `{config}`."""
+        return self.path / f"config{suffix}"
 
     def attempt(self, number: int) -> AttemptDir:
         return AttemptDir(self.path / "attempts" / str(number))
@@ -175,6 +185,10 @@ class RunDir:
     def plan_file(self) -> Path:
         """The plan on its first line, then a job per line: one file, so that the two change together."""
         return self.private / "plan.jsonl"
+
+    def lock(self) -> AbstractContextManager[None]:
+        """Held to open the run and to finish it, so that a resume and a consumer take turns."""
+        return locked(self.private / "lock")
 
     def job(self, name: str) -> JobDir:
         return JobDir(self.jobs / name)

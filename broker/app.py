@@ -1,0 +1,41 @@
+"""The Celery app's settings. Celery delivers and the ledger decides, so Celery's own safety nets are off."""
+
+from __future__ import annotations
+
+import os
+
+from celery import Celery
+
+from broker.ledger import PRIORITIES, SEPARATOR
+from labq.spec import Policy
+
+
+def make_app(url: str) -> Celery:
+    # Celery prefers these to any setting.
+    for name in ("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE_URL", "CELERY_RESULT_BACKEND"):
+        if os.environ.get(name) != url:
+            os.environ.pop(name, None)
+    app = Celery("labq", broker=url)
+    app.conf.update(
+        accept_content=["json"],
+        task_serializer="json",
+        task_default_queue=Policy.queue,
+        task_ignore_result=True,
+        # A late acknowledgement on Redis starts a long task twice when a connection drops or an hour has passed.
+        task_acks_late=False,
+        broker_transport_options={
+            "ack_emulation": False,
+            "priority_steps": sorted(PRIORITIES.values()),
+            "sep": SEPARATOR,
+            "socket_timeout": 10,
+            "socket_connect_timeout": 2,
+        },
+        broker_connection_max_retries=None,
+        broker_connection_retry_on_startup=True,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
+        worker_enable_prefetch_count_reduction=False,
+        worker_send_task_events=True,
+    )
+    if url.startswith("rediss://") and "ssl_cert_reqs" not in url:
+        app.conf.broker_use_ssl = {"ssl_cert_reqs": "required"}  # kombu's default is to trust any certificate
+    return app

@@ -1,0 +1,77 @@
+"""Connecting to Redis, with errors that name the address and never the password."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import parse_qs, urlsplit
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from labq.errors import BadInput, NoBroker
+
+_FORMS = "redis://:password@host:6379/0, rediss://... or redis+socket:///path/to/redis.sock"
+
+
+def address_of(url: str) -> str:
+    """Where a URL points, without its credentials and options."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def client_for(url: str) -> redis.Redis:
+    """A client for a URL as Celery spells it. It connects at its first use."""
+    try:
+        parts = urlsplit(url)
+        # A password with a bare / ? or # ends the authority early, and would be shown as if it were the address.
+        if "@" in (parts.path if parts.netloc else "") + parts.query + parts.fragment:
+            raise ValueError
+        if parts.scheme == "redis+socket":
+            database = parse_qs(parts.query).get("virtual_host", ["0"])[0]
+            url = f"unix://{parts.netloc}{parts.path}?db={int(database)}"
+        elif parts.scheme in ("redis", "rediss"):
+            for word in ("REQUIRED", "OPTIONAL", "NONE"):
+                url = url.replace(f"ssl_cert_reqs=CERT_{word}", f"ssl_cert_reqs={word.lower()}")
+        else:
+            raise ValueError
+        # One retry replaces a pooled connection that has gone stale. The ledger's operations may be repeated.
+        return redis.Redis.from_url(
+            url, decode_responses=True, socket_connect_timeout=2, socket_timeout=10, retry=Retry(NoBackoff(), 1)
+        )
+    except ValueError:
+        raise BadInput(
+            f"LABQ_BROKER (or CELERY_BROKER_URL) is not a Redis URL. Write {_FORMS}, and percent-encode any of "
+            "/ ? # @ in the password. Unset it to use the local cluster."
+        ) from None
+
+
+def greet(url: str) -> None:
+    """Fail within seconds unless Redis answers. Later calls wait longer, as a busy server is no missing one."""
+    with client_for(url) as client, reaching(url):
+        client.connection_pool.connection_kwargs["socket_timeout"] = 2
+        client.ping()
+
+
+@contextmanager
+def reaching(url: str) -> Iterator[None]:
+    """Turn redis-py's errors into ours."""
+    try:
+        yield
+    except (redis.AuthenticationError, redis.exceptions.NoPermissionError):
+        raise NoBroker(
+            f"The broker at {address_of(url)} refused the login. Check the user and password in LABQ_BROKER."
+        ) from None
+    except (redis.ConnectionError, redis.TimeoutError, redis.InvalidResponse) as error:
+        raise NoBroker(
+            f"Cannot reach the broker at {address_of(url)}: {str(error).rstrip('.')}. "
+            "Check that Redis runs there and that LABQ_BROKER is right."
+        ) from None
+    except redis.ResponseError as error:
+        if str(error).startswith("LABQVERSION"):
+            raise NoBroker(
+                f"The ledger at {address_of(url)} has version {str(error).split()[1]}, which this labq cannot use. "
+                "Install the same release of labq on every host."
+            ) from None
+        raise NoBroker(f"The broker at {address_of(url)} refused a command: {error}") from None

@@ -1,0 +1,107 @@
+"""What a worker offers, as it tells the ledger, and whether that could ever meet a request."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+
+from labq.spec import Resources
+
+
+@dataclass(frozen=True)
+class Card:
+    index: int  # as nvidia-smi numbers it
+    uuid: str
+    name: str
+    memory: int  # bytes
+    taken: int = 0  # bytes that are not ours to book, such as a desktop's
+    unusable: str | None = None  # why no job may start on it now
+
+    def is_named(self, name: str) -> bool:
+        """CUDA also accepts the beginning of a UUID."""
+        return name == str(self.index) or (name.startswith("GPU-") and self.uuid.startswith(name))
+
+
+@dataclass(frozen=True)
+class Booking:
+    """What one job holds, from before it starts until its last process is gone."""
+
+    cards: list[str] = field(default_factory=list)  # UUIDs
+    share: float = 0.0  # of each of those cards
+    memory: int = 0  # bytes on each
+    cores: float = 0.0
+    threads: int = 1
+
+
+@dataclass(frozen=True)
+class Host:
+    id: str
+    name: str
+    queues: list[str]
+    cores: int
+    slots: int  # jobs without a card at once
+    cards: list[Card] = field(default_factory=list)
+    bookings: list[Booking] = field(default_factory=list)
+    taking: bool = True  # false while it holds a job that does not fit yet
+    stopping: bool = False
+    on_demand: bool = False  # it serves whichever queue has work
+
+    def serves(self, queue: str) -> bool:
+        return self.on_demand or queue in self.queues
+
+    def dumps(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def loads(cls, text: str) -> Host:
+        data = json.loads(text)
+        data["cards"] = [Card(**card) for card in data["cards"]]
+        data["bookings"] = [Booking(**booking) for booking in data["bookings"]]
+        return cls(**data)
+
+
+def settle(request: Resources, hosts: Sequence[Host]) -> Resources:
+    """Decide how many cards a request means: unless it says, one if any of the queue's `hosts` has one."""
+    if request.gpus is not None:
+        return request
+    return replace(request, gpus=int(request.gpu_ids != [] and any(host.cards for host in hosts)))
+
+
+def suitable_cards(host: Host, request: Resources) -> list[Card]:
+    return [
+        card
+        for card in host.cards
+        if (request.gpu_ids is None or any(map(card.is_named, request.gpu_ids)))
+        and card.memory >= (request.gpu_memory or 0)
+    ]
+
+
+def shortfall(host: Host, request: Resources) -> str | None:
+    """Why a host could never run a settled request, even if it were empty."""
+    if (request.cpus or 0) > host.cores:
+        return f"it needs {request.cpus} cores, and {host.name} has {host.cores}"
+    found = len(suitable_cards(host, request))
+    if found >= (request.gpus or 0):
+        return None
+    need = f"{request.gpus} GPU{'s' * (request.gpus != 1)}"
+    if request.gpu_memory:
+        need += f" with {request.gpu_memory / 2**30:.3g} GiB"
+    if request.gpu_ids is not None:
+        need += f" among gpu_ids [{', '.join(request.gpu_ids)}]"
+    cards = ", ".join(f"{card.index} ({card.memory / 2**30:.0f} GiB)" for card in host.cards)
+    return f"it needs {need}, and {host.name} has " + (f"only GPU {cards}" if cards else "none")
+
+
+def obstacle(host: Host, request: Resources) -> str | None:
+    """Why a host cannot run a settled request, whatever becomes of its own jobs."""
+    if never := shortfall(host, request):
+        return never
+    unusable = {
+        card.index: card.unusable or "has too little free memory"
+        for card in suitable_cards(host, request)
+        if card.unusable or card.memory - card.taken < (request.gpu_memory or 0)
+    }
+    if len(suitable_cards(host, request)) - len(unusable) >= (request.gpus or 0):
+        return None
+    return f"on {host.name}, " + ", ".join(f"GPU {index} {why}" for index, why in unusable.items())

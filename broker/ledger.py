@@ -1,0 +1,317 @@
+"""The ledger: the state of runs and jobs in Redis. lua/common.lua describes its keys; this is the way in."""
+
+from __future__ import annotations
+
+import json
+import re
+import secrets
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from enum import Enum
+from itertools import islice
+from pathlib import Path
+from typing import Any, cast
+
+from broker import settings
+from broker.connection import client_for, reaching
+from broker.hosts import Host
+from labq.errors import NoBroker
+from labq.spec import Job, Json, Mail, Outcome, Plan
+from labq.states import TRANSITIONS, State
+
+VERSION = 1  # of the ledger's layout and of its messages
+WINDOW = 4  # messages that one stage of one run keeps in the queue; each claim adds the next
+KEEP_S = 3600  # how long a closed run stays readable
+TASKS = {"grid": "grid_point", "record": "record_chunk", "train": "train"}
+
+# kombu keeps a list per priority, named by the queue, this separator and the number. 0 is the most urgent.
+PRIORITIES = {"high": 0, "normal": 3, "low": 6}
+SEPARATOR = ":"
+
+_BATCH = 500
+
+
+class Verdict(str, Enum):
+    """How an attempt ended, as its worker sees it."""
+
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"  # by its own fault: costs a retry
+    LOST = "lost"  # by the host's fault: counts against max_lost
+    STOPPED = "stopped"  # on request: costs nothing
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """One delivery of one attempt's message."""
+
+    run: str
+    job: str
+    stage: str
+    attempt: int
+    token: str = field(default_factory=lambda: secrets.token_hex(4))
+
+
+@dataclass(frozen=True)
+class Secrets:
+    """What only the ledger holds, and only until the run closes."""
+
+    env: dict[str, str] = field(default_factory=dict, repr=False)
+    base_env: dict[str, str] | None = field(default=None, repr=False)  # replaces the worker's own, under `env`
+    mail: Mail | None = None
+
+
+@dataclass(frozen=True)
+class RunEntry:
+    """A run as its producer entered it."""
+
+    id: str
+    label: str  # <user>-<number>-<name>
+    dir: Path
+    plan: Plan
+    source_digest: str | None = None
+    secrets: Secrets = Secrets()
+    generation: int = 0  # counts the times that it was opened
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How far a run is."""
+
+    phase: str  # submitting, live or finished
+    generation: int
+    counts: dict[State, int]
+    done: bool  # every job is in a final state
+    age_s: float
+    held: bool  # by a consumer
+    cancelled: str | None  # why
+    sweeping: bool  # it is cancelled, and some jobs do not show it yet
+    remarks: str  # what the consumer has to tell the producer
+
+
+@dataclass(frozen=True)
+class Tick:
+    orders: dict[str, str]  # token -> go, cancel or stale
+    runs: dict[str, Json]  # each open run's queue, phase and generation, and whether it has jobs that take no card
+
+
+class Replanned(Exception):
+    """The run's plan changed since the caller read it."""
+
+
+def list_name(queue: str, priority: int) -> str:
+    return f"{queue}{SEPARATOR}{priority}" if priority else queue
+
+
+def script_text() -> str:
+    moves = ", ".join(f"{old} = {{{', '.join(f'{new} = true' for new in news)}}}" for old, news in TRANSITIONS.items())
+    folder = Path(__file__).with_name("lua")
+    parts = [(folder / f"{name}.lua").read_text() for name in ("common", "attempts", "runs", "daemons")]
+    return "\n".join([f"local VERSION, WINDOW, LEGAL = {VERSION}, {WINDOW}, {{{moves}}}", *parts])
+
+
+class Ledger:
+    """Safe to share between threads. Every method raises NoBroker when Redis does not answer."""
+
+    def __init__(self, url: str, lease_s: float | None = None) -> None:
+        self.url = url
+        self.lease_s = lease_s or settings.lease_s()
+        self.redis = client_for(url)
+        self._script = self.redis.register_script(script_text())
+
+    def _call(self, operation: str, **arguments: Any) -> Any:
+        given = {key: value for key, value in arguments.items() if value is not None}
+        with reaching(self.url):
+            return json.loads(self._script(args=[operation, json.dumps({"lease_s": self.lease_s, **given})]))
+
+    # Producers
+
+    def open(self, entry: RunEntry) -> None:
+        """Begin to submit a run, or to resume it. Nothing more of it is published until `seal`."""
+        plan, policy = entry.plan, entry.plan.policy
+        for_lua = {
+            "label": re.sub(r"[^\w.-]", "_", entry.label, flags=re.ASCII),
+            "task": TASKS[plan.kind],
+            "queue": policy.queue,
+            "priority": PRIORITIES[policy.priority],
+            "list": list_name(policy.queue, PRIORITIES[policy.priority]),
+            "retries": policy.retries,
+            "max_lost": policy.max_lost,
+            "fail_fast": policy.fail_fast,
+            "stages": list(plan.stages),
+            "cardless": any(s.resources.gpus == 0 or s.resources.gpu_ids == [] for s in plan.stages.values()),
+        }
+        about = {"label": entry.label, "dir": str(entry.dir), "plan": plan.to_json(), "source": entry.source_digest}
+        self._call(
+            "open",
+            run=entry.id,
+            token=secrets.token_hex(4),
+            settings=for_lua,
+            about=json.dumps(about),
+            secrets=json.dumps(asdict(entry.secrets)),
+        )
+
+    def put_jobs(self, run: str, jobs: Iterable[tuple[Job, Outcome]]) -> None:
+        """Add jobs, parents first. One whose outcome is final is recorded as such; any other is to be run."""
+        records = (_job_record(job, outcome) for job, outcome in jobs)
+        while batch := list(islice(records, _BATCH)):
+            if not self._call("put_jobs", run=run, jobs=batch):
+                raise NoBroker("The broker lost the run while it was being submitted. Submit it again with --resume.")
+
+    def drop_jobs(self, run: str, names: Sequence[str]) -> None:
+        for start in range(0, len(names), _BATCH):
+            self._call("drop_jobs", run=run, jobs=names[start : start + _BATCH])
+
+    def seal(self, run: str) -> None:
+        self._call("seal", run=run)
+
+    def cancel_job(self, run: str, job: str, cause: str) -> bool:
+        """False if the job had ended already."""
+        return bool(self._call("cancel_job", run=run, job=job, cause=cause))
+
+    def cancel_run(self, run: str, cause: str) -> bool:
+        """False if all its jobs had ended already."""
+        cancelled = bool(self._call("cancel_run", run=run, cause=cause))
+        self.sweep(run)
+        return cancelled
+
+    def sweep(self, run: str) -> None:
+        """Cancel the jobs that a cancelled run has not started."""
+        while self._call("sweep", run=run):
+            pass
+
+    # Readers
+
+    def open_runs(self) -> list[str]:
+        with reaching(self.url):
+            return sorted(cast("set[str]", self.redis.smembers("labq:runs")))
+
+    def entry(self, run: str) -> RunEntry | None:
+        with reaching(self.url):
+            found = cast("list[str]", self.redis.hmget(f"labq:run:{run}", ["about", "secrets", "generation"]))
+        if not found[0]:
+            return None
+        about, hidden = json.loads(found[0]), json.loads(found[1] or "{}")
+        if hidden.get("mail"):
+            hidden["mail"] = Mail(**hidden["mail"])
+        plan = Plan.from_json(about["plan"])
+        return RunEntry(
+            run, about["label"], Path(about["dir"]), plan, about["source"], Secrets(**hidden), int(found[2])
+        )
+
+    def standing(self, run: str) -> Standing | None:
+        reply = self._call("read", run=run, cursor=0, limit=0)
+        return _standing(reply) if reply else None
+
+    def changes(self, run: str, cursor: int) -> tuple[Standing | None, dict[str, Outcome], int]:
+        """A run's standing, the jobs that moved between `cursor` and that standing, and the next cursor."""
+        moved: dict[str, Outcome] = {}
+        while reply := self._call("read", run=run, cursor=cursor, limit=_BATCH):
+            moved.update((name, _outcome(json.loads(record))) for name, record in reply["jobs"].items() if record)
+            cursor += reply["read"]
+            if reply["read"] < _BATCH:
+                return _standing(reply), moved, cursor
+        return None, {}, 0
+
+    def refusals(self, run: str) -> dict[str, str]:
+        """Why workers have left this run's jobs to others."""
+        with reaching(self.url):
+            found = cast("dict[str, str]", self.redis.hgetall(f"labq:run:{run}:refusals"))
+        return {worker: json.loads(text) for worker, text in found.items()}
+
+    def hosts(self) -> list[Host]:
+        """The live workers."""
+        return [Host.loads(text) for _, text in sorted(self._call("daemons").items()) if text]
+
+    def consumers(self) -> list[str]:
+        return [daemon for daemon, text in self._call("daemons").items() if not text]
+
+    # Workers
+
+    def claim(self, ticket: Ticket, worker: str, generation: int, outcome: Outcome) -> Job | None:
+        """Start an attempt's lease. None if the message is stale: a duplicate, or of a cancelled job."""
+        reply = self._call("claim", **vars(ticket), worker=worker, generation=generation, outcome=_dump(outcome))
+        if reply["answer"] == "replanned":
+            raise Replanned
+        return Job.from_json(json.loads(reply["spec"])) if reply["answer"] == "claimed" else None
+
+    def hold(self, ticket: Ticket, generation: int, urgent_lists: Sequence[str]) -> bool:
+        """Keep a message that does not fit yet. False if it is stale, or one of `urgent_lists` has work."""
+        return bool(self._call("hold", **vars(ticket), generation=generation, urgent_lists=urgent_lists))
+
+    def give_back(self, ticket: Ticket, worker: str, delay_s: float = 0, refusal: str | None = None) -> None:
+        self._call("give_back", **vars(ticket), worker=worker, delay_s=delay_s, refusal=refusal and json.dumps(refusal))
+
+    def finish(self, ticket: Ticket, verdict: Verdict, outcome: Outcome) -> State | None:
+        """End an attempt. Returns the job's state, or None if the attempt no longer counts."""
+        state = self._call("finish", **vars(ticket), verdict=verdict.value, outcome=_dump(outcome))
+        return State(state) if state else None
+
+    # Workers and consumers
+
+    def tick(self, daemon: str, host: Host | None = None, attempts: Iterable[Ticket] = ()) -> Tick:
+        """A heartbeat: renew this daemon's leases, and reap everybody's expired ones."""
+        running = [vars(ticket) for ticket in attempts]
+        return Tick(**self._call("tick", daemon=daemon, host=host and host.dumps(), attempts=running))
+
+    def leave(self, daemon: str) -> None:
+        self._call("leave", daemon=daemon)
+
+    # Consumers
+
+    def events(self, after: str | None, wait_s: float) -> tuple[set[str], str]:
+        """The runs that changed since the event `after`, waiting a while for one, and the last event's id."""
+        with reaching(self.url):
+            # Asking for the newest entry as well keeps the cursor right when Redis was wiped or its clock set back.
+            newest: Any = self.redis.xrevrange("labq:events", count=1)
+            last = newest[0][0] if newest else "0-0"
+            after = min(after or last, last, key=lambda id: tuple(map(int, id.split("-"))))
+            self.redis.xread({"labq:events": after}, count=1, block=max(1, int(wait_s * 1000)))
+            entries: Any = self.redis.xrange("labq:events", min=f"({after}")
+        return {fields["run"] for _, fields in entries}, entries[-1][0] if entries else after
+
+    def hold_run(self, run: str, consumer: str) -> bool:
+        return bool(self._call("hold_run", run=run, consumer=consumer))
+
+    def release_run(self, run: str, consumer: str) -> None:
+        self._call("hold_run", run=run, consumer=consumer, lease_s=0)
+
+    def mark_finished(self, run: str, generation: int, remarks: str = "") -> bool:
+        return bool(self._call("mark_finished", run=run, generation=generation, remarks=json.dumps(remarks)))
+
+    def close(self, run: str, generation: int) -> bool:
+        """Let a finished run go. False if it was resumed meanwhile."""
+        return bool(self._call("close", run=run, generation=generation, keep_s=KEEP_S))
+
+
+def _dump(outcome: Outcome) -> str:
+    """An outcome, less what the job's record says itself."""
+    kept = {key: item for key, item in vars(outcome).items() if item not in (None, [], {})}
+    return json.dumps({key: kept[key] for key in kept if key not in ("state", "attempts")}, separators=(",", ":"))
+
+
+def _outcome(record: Json) -> Outcome:
+    given = json.loads(record.get("outcome", "{}"))
+    outcome = Outcome.from_json({**given, "state": record["state"], "attempts": record["attempts"]})
+    return replace(outcome, cause=record["cause"]) if "cause" in record else outcome
+
+
+def _job_record(job: Job, outcome: Outcome) -> Json:
+    record = {"name": job.name, "stage": job.stage, "attempts": outcome.attempts}
+    if outcome.state.is_final:
+        return {**record, "state": outcome.state.value, "outcome": _dump(outcome)}
+    parents = {how: name for how, name in (("after", job.after), ("behind", job.behind)) if name}
+    return {**record, **parents, "spec": json.dumps(job.to_json(), separators=(",", ":"))}
+
+
+def _standing(reply: Json) -> Standing:
+    return Standing(
+        phase=reply["phase"],
+        generation=reply["generation"],
+        counts={state: reply["counts"][state.value] for state in State},
+        done=reply["done"],
+        age_s=reply["age_s"],
+        held=reply["held"],
+        cancelled=reply["cancelled"] or None,
+        sweeping=reply["sweeping"],
+        remarks=json.loads(reply["remarks"] or '""'),
+    )

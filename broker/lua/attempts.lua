@@ -1,0 +1,118 @@
+-- An attempt, from its message to its end. `a.run`, `a.job` and `a.attempt` say which; `a.token` names the delivery.
+
+local function is_awaited(job, a)
+  return job and job.state == 'queued' and job.attempts + 1 == a.attempt
+end
+
+local function is_current(job, a)
+  return job and job.state == 'running' and job.attempts == a.attempt and job.token == a.token
+end
+
+function op.claim(a)
+  local run = get_run(a.run)
+  local job = get_job(run, a.job)
+  if not is_current(job, a) then -- else the reply was lost, and this is the same claim again
+    if not is_awaited(job, a) or run.cancelled then return {answer = 'stale'} end
+    if run.generation ~= a.generation then return {answer = 'replanned'} end
+    job.attempts, job.token, job.outcome, job.cause = a.attempt, a.token, a.outcome, nil
+    move(run, a.job, job, 'running')
+    call('HDEL', run.key .. ':refusals', a.worker)
+    fill_window(run, job.stage)
+  end
+  look_again(run, a.job, a.lease_s)
+  return {answer = 'claimed', spec = call('HGET', run.key .. ':specs', a.job)}
+end
+
+-- A worker does not start the job whose message it took. It returns to the front of the queue, or after a delay.
+function op.give_back(a)
+  local run = get_run(a.run)
+  local job = get_job(run, a.job)
+  if not is_awaited(job, a) then return end
+  if a.refusal then call('HSET', run.key .. ':refusals', a.worker, a.refusal) end
+  if call('LPOS', job.list, job.message) then return end
+  if a.delay_s > 0 then
+    job.missing = true -- so that the next look publishes it
+    put_job(run, a.job, job)
+    look_again(run, a.job, a.delay_s)
+  else
+    publish(run, a.job, job, true)
+  end
+end
+
+-- A worker holds a message until the job fits. Renews the hold, and says whether there is still reason for it.
+function op.hold(a)
+  local run = get_run(a.run)
+  local job = get_job(run, a.job)
+  if not is_awaited(job, a) or run.cancelled or run.generation ~= a.generation then return false end
+  look_again(run, a.job, a.lease_s)
+  for _, list in ipairs(a.urgent_lists) do
+    if call('LLEN', list) > 0 then return false end
+  end
+  return true
+end
+
+local function end_attempt(run, name, job, verdict, cause)
+  local spent = false
+  if verdict == 'failed' then
+    job.failures = (job.failures or 0) + 1
+    spent = job.failures > run.retries
+  elseif verdict == 'lost' then
+    job.lost = (job.lost or 0) + 1
+    spent = job.lost > run.max_lost
+    if spent then cause = 'it lost its worker more often than max_lost (' .. run.max_lost .. ') allows' end
+  end
+  local cancel = job.cancel or run.cancelled
+  if verdict == 'succeeded' or verdict == 'pruned' then
+    conclude(run, name, job, verdict)
+  elseif spent then
+    conclude(run, name, job, 'failed', cause)
+    if run.fail_fast then cancel_run(run, 'another job failed, and the run was to fail fast') end
+  elseif cancel then
+    conclude(run, name, job, 'cancelled', cancel)
+  else
+    job.cause = cause
+    move(run, name, job, 'waiting')
+    make_ready(run, name, job, true)
+  end
+end
+
+-- Returns the job's state, or false if the attempt no longer counts.
+function op.finish(a)
+  local run = get_run(a.run)
+  local job = get_job(run, a.job)
+  if is_current(job, a) then
+    job.outcome = a.outcome
+    end_attempt(run, a.job, job, a.verdict)
+  end
+  return job and job.token == a.token and job.state or false
+end
+
+-- Returns the order for a running attempt: go on, stop since it was cancelled, or stop since it no longer counts.
+local function renew(a, lease_s)
+  local run = get_run(a.run)
+  local job = get_job(run, a.job)
+  if not is_current(job, a) then return 'stale' end
+  look_again(run, a.job, lease_s)
+  return (job.cancel or run.cancelled) and 'cancel' or 'go'
+end
+
+-- The time to look at a job has come: its lease ran out, or its message may be gone.
+local function reap(member)
+  local id, name = member:match('^([^/]+)/(.+)$')
+  local run = get_run(id)
+  local job = get_job(run, name)
+  if job and job.state == 'running' then
+    job.token = nil
+    end_attempt(run, name, job, 'lost', 'its worker was lost')
+  elseif not job or job.state ~= 'queued' then
+    call('ZREM', 'labq:leases', member)
+  elseif call('LPOS', job.list, job.message) then
+    look_again(run, name, CHECK_S)
+  elseif job.missing then
+    publish(run, name, job)
+  else -- a worker may have popped it just now
+    job.missing = true
+    put_job(run, name, job)
+    look_again(run, name, CHECK_S / 2)
+  end
+end

@@ -1,0 +1,181 @@
+-- A run's life: submitting (open, put_jobs, seal), live, finished (its files are written), and closed (its mail is
+-- sent, its secrets are gone and its keys expire). A resume opens it again, in its next generation.
+
+local function keys_of(run)
+  local keys = {run.key}
+  for _, part in ipairs({'jobs', 'specs', 'children', 'changes', 'refusals'}) do
+    keys[#keys + 1] = run.key .. ':' .. part
+  end
+  return keys
+end
+
+function op.open(a)
+  local key = 'labq:run:' .. a.run
+  if call('EXISTS', key) == 0 then call('UNLINK', unpack(keys_of({key = key}))) end -- it expired a moment ago
+  if call('HGET', key, 'token') ~= a.token then call('HINCRBY', key, 'generation', 1) end
+  if (call('HGET', key, 'phase') or 'finished') == 'finished' then call('HSET', key, 'opened', now) end
+  call('HSET', key, 'token', a.token, 'settings', cjson.encode(a.settings), 'about', a.about, 'secrets', a.secrets,
+    'phase', 'submitting', 'seal_by', now + a.lease_s)
+  call('HDEL', key, 'cancelled', 'sweep', 'remarks')
+  call('DEL', key .. ':refusals')
+  local run = get_run(a.run)
+  for _, each in ipairs(keys_of(run)) do call('PERSIST', each) end
+  call('SADD', 'labq:runs', a.run)
+  run.changed = true
+end
+
+local function depend(run, name, job, how, parent_name)
+  local parent = parent_name and get_job(run, parent_name)
+  if not parent then return end
+  if not FINAL[parent.state] then
+    job.needs = (job.needs or 0) + 1
+    call('ZADD', run.key .. ':children', 0, parent_name .. ' ' .. how .. ' ' .. name)
+  end
+  return parent.state
+end
+
+local function schedule(run, new, job)
+  call('HSET', run.key .. ':specs', new.name, new.spec)
+  local parent = depend(run, new.name, job, 'after', new.after)
+  depend(run, new.name, job, 'behind', new.behind)
+  put_job(run, new.name, job)
+  if run.cancelled then
+    conclude(run, new.name, job, 'cancelled', run.cancelled)
+  elseif FINAL[parent] and parent ~= 'succeeded' then
+    conclude(run, new.name, job, 'skipped', 'the job that it runs after did not succeed')
+  elseif not job.needs then
+    make_ready(run, new.name, job)
+  end
+end
+
+-- Jobs come after their parents. One with a `state` ended earlier and is only recorded. Any other is to be run, unless
+-- it is under way or has succeeded.
+function op.put_jobs(a)
+  local run = get_run(a.run)
+  if not run then return false end
+  call('HSET', run.key, 'seal_by', now + a.lease_s)
+  for _, new in ipairs(a.jobs) do
+    local job = get_job(run, new.name)
+    if job and not FINAL[job.state] then
+      if job.drop then
+        job.drop, job.cancel = nil, nil
+        put_job(run, new.name, job)
+      end
+    elseif new.state then
+      if job then count(run, job.state, -1) end
+      count(run, new.state, 1)
+      put_job(run, new.name, {state = new.state, stage = new.stage, attempts = new.attempts, outcome = new.outcome})
+      announce(run, new.name)
+    elseif not job then
+      count(run, 'waiting', 1)
+      if new.attempts > 0 then announce(run, new.name) end
+      schedule(run, new, {state = 'waiting', stage = new.stage, attempts = new.attempts})
+    elseif LEGAL[job.state].waiting then
+      job = {state = job.state, stage = new.stage, attempts = math.max(job.attempts, new.attempts)}
+      move(run, new.name, job, 'waiting')
+      schedule(run, new, job)
+    end
+  end
+  return true
+end
+
+-- Take jobs out of a run. One that is running is stopped first.
+function op.drop_jobs(a)
+  local run = get_run(a.run)
+  for _, name in ipairs(a.jobs) do
+    local job = get_job(run, name)
+    if job and FINAL[job.state] then
+      forget(run, name, job)
+    elseif job then
+      job.drop = true
+      cancel_job(run, name, job, 'it was taken out of the run')
+    end
+  end
+end
+
+function op.seal(a)
+  local run = get_run(a.run)
+  if run then seal(run) end
+end
+
+function op.cancel_job(a)
+  local run = get_run(a.run)
+  local job = get_job(run, a.job)
+  if not job or FINAL[job.state] then return false end
+  cancel_job(run, a.job, job, a.cause)
+  return true
+end
+
+function op.cancel_run(a)
+  local run = get_run(a.run)
+  if not run or is_done(run) then return false end
+  cancel_run(run, a.cause)
+  return true
+end
+
+-- Cancel the next batch of a cancelled run's jobs, so that a huge run never blocks Redis. Says whether more remain.
+function op.sweep(a)
+  local run = get_run(a.run)
+  local cursor = run and call('HGET', run.key, 'sweep')
+  if not cursor then return false end
+  local page = call('HSCAN', run.key .. ':jobs', cursor, 'COUNT', 1000)
+  for i = 1, #page[2], 2 do
+    local job = get_job(run, page[2][i]) -- not the scanned record: cancelling its parent may have moved it since
+    if job and job.state ~= 'running' then cancel_job(run, page[2][i], job, run.cancelled) end
+  end
+  if page[1] == '0' then call('HDEL', run.key, 'sweep') else call('HSET', run.key, 'sweep', page[1]) end
+  return page[1] ~= '0'
+end
+
+-- A run's standing, and the records of up to `a.limit` jobs that moved since `a.cursor`.
+function op.read(a)
+  local run = get_run(a.run)
+  if not run then return false end
+  local fields = call('HMGET', run.key, 'opened', 'sweep', 'consumer_until', 'remarks')
+  local reply = {
+    phase = run.phase, generation = run.generation, cancelled = run.cancelled, done = is_done(run),
+    age_s = now - tonumber(fields[1]), sweeping = fields[2] ~= false, held = tonumber(fields[3] or 0) > now,
+    remarks = fields[4], counts = {}, jobs = {}, read = 0,
+  }
+  for state in pairs(LEGAL) do reply.counts[state] = tonumber(call('HGET', run.key, 'n:' .. state) or 0) end
+  if a.limit > 0 then
+    local names = call('LRANGE', run.key .. ':changes', a.cursor, a.cursor + a.limit - 1)
+    reply.read = #names
+    for _, name in ipairs(names) do reply.jobs[name] = reply.jobs[name] or call('HGET', run.key .. ':jobs', name) end
+  end
+  return reply
+end
+
+-- One consumer at a time holds a run. Takes or renews the hold; a lease of 0 gives it up.
+function op.hold_run(a)
+  local run = get_run(a.run)
+  if not run then return false end
+  local holder = call('HMGET', run.key, 'consumer', 'consumer_until')
+  if holder[1] ~= a.consumer and tonumber(holder[2] or 0) > now then return false end
+  call('HSET', run.key, 'consumer', a.consumer, 'consumer_until', now + a.lease_s)
+  return true
+end
+
+function op.mark_finished(a)
+  local run = get_run(a.run)
+  if not run or run.generation ~= a.generation or not is_done(run) then return false end
+  set_run(run, 'phase', 'finished')
+  call('HSET', run.key, 'remarks', a.remarks)
+  return true
+end
+
+function op.close(a)
+  local run = get_run(a.run)
+  if not run then
+    call('SREM', 'labq:runs', a.run)
+    return true
+  end
+  if run.generation ~= a.generation or run.phase ~= 'finished' then return false end
+  call('SREM', 'labq:runs', a.run)
+  call('HDEL', run.key, 'secrets', 'consumer', 'consumer_until')
+  for _, stage in ipairs(run.stages) do call('UNLINK', run.key .. ':ready:' .. stage) end
+  call('UNLINK', run.key .. ':specs', run.key .. ':children', run.key .. ':refusals')
+  -- The head expires first, so that nobody reads a run whose records are half gone.
+  for i, key in ipairs(keys_of(run)) do call('EXPIRE', key, a.keep_s + (i > 1 and 1 or 0)) end
+  return true
+end

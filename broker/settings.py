@@ -1,0 +1,67 @@
+"""Settings that come from the environment."""
+
+from __future__ import annotations
+
+import getpass
+import math
+import os
+import socket
+from pathlib import Path
+
+from labq.errors import BadInput
+
+BROKER_VARIABLES = ("LABQ_BROKER", "CELERY_BROKER_URL")
+ON_DEMAND_VARIABLE = "LABQ_ON_DEMAND"  # private: marks a daemon that a command started, and that leaves when idle
+
+
+def broker_url() -> str | None:
+    """The shared broker's URL, or None for the local cluster."""
+    return next((url for name in BROKER_VARIABLES if (url := os.environ.get(name, "").strip())), None)
+
+
+def home() -> Path:
+    """This user's state on this host."""
+    root = Path(os.environ.get("LABQ_HOME") or "~/.local/state/labq").expanduser().absolute()
+    return root / socket.gethostname()
+
+
+def user() -> str:
+    try:
+        return os.environ.get("LABQ_USER") or getpass.getuser()
+    except (KeyError, OSError):  # a container's uid may have no name
+        return str(os.getuid())
+
+
+def lease_s() -> float:
+    return _positive("LABQ_LEASE_S", 30)
+
+
+def tick_s() -> float:
+    """The time between a daemon's heartbeats."""
+    return min(1.0, lease_s() / 6)
+
+
+def idle_s() -> float:
+    return _positive("LABQ_IDLE_S", 60)
+
+
+def slots(default: int) -> int:
+    number = _positive("LABQ_SLOTS", default)
+    if number != int(number):
+        raise BadInput(f"LABQ_SLOTS is {number:g}. Set it to a whole number, or unset it.")
+    return int(number)
+
+
+def is_on_demand() -> bool:
+    return ON_DEMAND_VARIABLE in os.environ
+
+
+def _positive(name: str, default: float) -> float:
+    text = os.environ.get(name) or str(default)
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not 0 < number < math.inf:
+        raise BadInput(f"{name} is {text!r}. Set it to a number above 0, or unset it.")
+    return number
