@@ -1,0 +1,37 @@
+# Each target sets up what it needs. PYTHON picks the interpreter for a new .venv, and ARGS goes to pytest or the benchmarks.
+IN_VENV = PATH="$$PWD/.venv/bin:$$PATH"
+
+.PHONY: help demo test test-all lint bench setup venv clean
+
+help: ## list the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-9s %s\n", $$1, $$2}' Makefile
+
+demo: setup ## run a small real sweep, and print its table
+	$(IN_VENV) python -m producers.grid examples/digits/sweep.yaml
+	@echo "The table is in $$(ls runs/*-digits/summary.csv | tail -n 1)"
+
+test: setup ## run the tests, all but the heavy ones
+	$(IN_VENV) pytest -n 3 -m "not heavy" $(ARGS)
+
+test-all: setup ## run every test, after installing LaTeX and Python 3.8
+	@bash scripts/heavy.sh
+	$(IN_VENV) pytest -n 3 $(ARGS)
+
+lint: venv ## check style, types and the direction of imports
+	$(IN_VENV) ruff check
+	$(IN_VENV) ruff format --check
+	$(IN_VENV) mypy
+	$(IN_VENV) lint-imports
+
+bench: setup ## measure speed and memory
+	$(IN_VENV) python -m benchmarks $(ARGS)
+
+setup: venv ## only make .venv, and install a Redis server if there is none
+	@bash scripts/redis.sh
+
+venv:
+	@bash scripts/venv.sh
+
+clean: ## remove .venv, .tools and the caches; runs/ stays
+	rm -rf .venv .tools build dist *.egg-info .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	find . -name runs -prune -o -name __pycache__ -prune -exec rm -rf {} +

@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Install what only the heavy tests need: pdflatex, and a Python 3.8 for jobs in an old environment.
+source "$(dirname "$0")/common.sh"
+PATH=$VENV/bin:$PATH
+
+has_latex() { has pdflatex && kpsewhich booktabs.sty >/dev/null; }
+
+has_old_python() {
+    local python
+    # Each is run, since pyenv puts a python3.8 on PATH that fails unless that version is selected.
+    for python in "${LABQ_TEST_OLD_PYTHON:-}" python3.8 "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.8*/bin/python; do
+        "$python" -c 'import sys; sys.exit(sys.version_info[:2] != (3, 8))' 2>/dev/null && return
+    done
+    return 1
+}
+
+if ! has_latex; then
+    can_use_apt || die "the heavy tests need pdflatex with booktabs. Install TeX Live (on Debian and Ubuntu:" \
+        "sudo apt-get install texlive-latex-base texlive-latex-recommended), or use make test."
+    apt_update
+    apt_install texlive-latex-base texlive-latex-recommended
+fi
+
+if ! has_old_python; then
+    conda_install "$TOOLS/python3.8" python=3.8 || die "the heavy tests need Python 3.8. Set LABQ_TEST_OLD_PYTHON" \
+        "to one, or install micromamba, mamba or conda so that it can be fetched, or use make test."
+    expose python3.8 "$TOOLS/python3.8/bin/python"
+fi
