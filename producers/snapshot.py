@@ -109,24 +109,16 @@ def freeze(snapshot: Snapshot, dest: Path) -> str:
     return digest.hexdigest()[:12]
 
 
-def check_arguments(snapshot: Snapshot, argv: Sequence[str], config_dir: Path | None = None) -> None:
-    """Refuse a relative path that exists from the source, or in `config_dir`, but that a job would not find.
+def check_arguments(snapshot: Snapshot, argv: Sequence[str]) -> None:
+    """Refuse a relative path that exists from the source, but that a job would not find.
 
     `argv` may hold the arguments of many jobs: each distinct one is looked at once.
     """
     for path in dict.fromkeys(part for argument in argv for part in (argument, argument.partition("=")[2])):
-        if os.path.isabs(path) or _is_found(snapshot, path):
-            continue
-        if os.path.exists(snapshot.source / path):
+        if not os.path.isabs(path) and os.path.exists(snapshot.source / path) and not _is_found(snapshot, path):
             raise BadInput(
                 f"{path} exists from {snapshot.source}, but jobs work in a frozen copy and would not find it. "
                 f"Write {{source}}/{path} for the original, or bring it into the copy with `snapshot.extra`."
-            )
-        # A bare word is more often a name than a path, even if a folder beside the config shares it.
-        if config_dir and re.search(r"[./]", path) and os.path.exists(config_dir / path):
-            raise BadInput(
-                f"{path} lies beside the config, but commands are relative to the source, {snapshot.source}. "
-                "Set `source: .` in the config, or give the path from the source."
             )
 
 

@@ -368,12 +368,3 @@ def test_arguments_that_the_job_finds_or_that_are_no_paths_pass(project):
     check_arguments(project.survey(), [*paths, "", "a\0b", "x" * 5000, "x/../y", "--k=", str(project.path.parent)])
     src = project.freeze()
     assert all((src / path).exists() for path in paths)
-
-
-def test_a_script_beside_the_config_but_not_in_the_source_is_refused(project):
-    project.write({"configs/fit.py": "", "configs/dtd/a.yaml": ""})
-    configs = project.path / "configs"
-    check_arguments(project.survey(), ["train.py", "dtd"], configs)
-    check_arguments(project.survey(extra={configs / "fit.py": "fit.py"}), ["fit.py"], configs)
-    with pytest.raises(BadInput, match=r"fit\.py lies beside the config.*`source: \.`"):
-        check_arguments(project.survey(), ["fit.py"], configs)
