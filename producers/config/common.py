@@ -1,0 +1,150 @@
+"""The keys that all configs share, resolved: paths, policy, mail, and the config as the run directory keeps it."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from labq.spec import Job, Mail, Plan, Policy, Resources, Stage
+from producers.config import fields
+from producers.config.document import Document, Key, Node, clip
+from producers.config.messages import without_anchor_holders
+from producers.config.schema import MAX_RUN_NAME, Common, ResourceKeys
+from producers.config.writer import write_yaml
+from producers.submission import SnapshotOptions, Submission
+
+_SECRET_VARIABLE = re.compile(r"(\w*_)?(PASSWORD|PASSWD|SECRET|TOKEN|API_KEY|ACCESS_KEY)", re.IGNORECASE)
+
+
+def run_name(text: str) -> str:
+    """A valid name for a run, from a file's or a function's."""
+    return re.sub(r"[^\w.-]+", "-", text)[:MAX_RUN_NAME].strip("-.") or "run"
+
+
+class Project:
+    """A config's common keys, and what planning gathers on the way to a `Submission`."""
+
+    def __init__(self, document: Document, config: Common, *, check_files: bool = True) -> None:
+        self.document, self.config, self.check_files = document, config, check_files
+        self.notes: list[str] = []
+        self._resolved = without_anchor_holders(document, type(config)).root
+        self.config_dir = document.path.parent if document.path else Path.cwd()
+        self.name = config.name or run_name(document.path.stem if document.path else "run")
+        self.source = Path(os.path.realpath(self.config_dir / config.source if config.source else "."))
+        self.output = Path(os.path.abspath(config.output))
+        if check_files and not os.path.isdir(self.source):
+            raise document.error(["source"], f"{self.source} is not a folder. Give one, relative to the config.")
+        if os.path.isfile(self.output):
+            raise document.error(["output"], f"{self.output} is a file. Give a folder for the run directories.")
+        self.python = self._find_python()
+        self.extra = self._find_extras()
+        self.record(["name"], self.name)
+        for key, path in (("output", self.output), ("source", self.source), ("python", self.python)):
+            self.record([key], fields.unexpand(path))
+
+    def record(self, key: Key, data: Any) -> None:
+        """Set a key in the run's config.yaml."""
+        self._resolved = self._resolved.put(key, Node.of(data))
+
+    def note(self, key: Key, message: str) -> None:
+        self.notes.append(self.document.note(key, message))
+
+    def find(self, key: Key, spelt: str) -> Path:
+        """A file that the producer itself needs: from `source`, or else beside the config."""
+        candidates = list(dict.fromkeys(Path(os.path.abspath(base / spelt)) for base in (self.source, self.config_dir)))
+        found = next(filter(os.path.exists, candidates), None)
+        if found is None and self.check_files:
+            raise self.document.error(key, f"there is no {' or '.join(map(str, candidates))}. Check the path.")
+        return found or candidates[0]
+
+    def resources(self, own: ResourceKeys | None = None, key: Key = ()) -> Resources:
+        """The config's resources, with those that a stage at `key` sets itself."""
+        given = self.config.resources.model_dump() | (own.model_dump(exclude_none=True) if own else {})
+        resources = Resources(**given)
+        if resources.gpus == 0:
+            return Resources(gpus=0, cpus=resources.cpus)
+        if resources.gpu_ids:
+            resources = replace(resources, gpu_ids=list(dict.fromkeys(resources.gpu_ids)))
+        if resources.gpu_ids and (resources.gpus or 1) > len(resources.gpu_ids):
+            message = f"a job needs {resources.gpus} GPUs, and `gpu_ids` allows {len(resources.gpu_ids)}. List more."
+            raise self.document.error([*key, "resources"], message)
+        return resources
+
+    def plan(self, stages: dict[str, Stage], **parts: Any) -> Plan:
+        config = self.config
+        policy = Policy(
+            queue=config.queue,
+            priority=config.priority,
+            timeout_s=config.timeout,
+            grace_s=config.grace,
+            retries=config.retries,
+            max_lost=config.max_lost,
+            fail_fast=config.fail_fast,
+        )
+        frozen = config.snapshot.enabled
+        return Plan(self.name, str(self.source), self.python, stages, frozen=frozen, policy=policy, **parts)
+
+    def submission(self, plan: Plan, jobs: list[Job]) -> Submission:
+        document, config = self.document, self.config
+        mail = Mail(**config.mail.model_dump()) if config.mail else None
+        if mail and mail.username and not mail.password:
+            self.note(["mail", "username"], "there is no password to log in with. Add --set 'mail.password=${VAR}'.")
+        public = self._resolved
+        for key in _literal_secrets(public):
+            # A variable that went missing would change what jobs do, so a resume has to ask for it.
+            public = public.put(key, Node.of(f"${{{key[1]}}}") if key[0] == "env" else None)
+        is_secret = document.as_saved and _literal_secrets(document.as_saved)
+        secret_files = [document.path, document.path.resolve()] if document.path and is_secret else []
+        return Submission(
+            plan=plan,
+            jobs=jobs,
+            output=self.output,
+            config_text=write_yaml(public),
+            config_path=document.path,
+            snapshot=SnapshotOptions(config.snapshot.ignore, self.extra, list(dict.fromkeys(secret_files))),
+            env=config.env,
+            mail=mail,
+            notes=list(dict.fromkeys(self.notes)),
+        )
+
+    def _find_python(self) -> str:
+        # Links stay unresolved: a virtual environment's python is one.
+        spelt = self.config.python
+        if spelt is None:
+            return sys.executable
+        found = shutil.which(str(self.find(["python"], spelt)) if "/" in spelt else spelt)
+        if found is None and self.check_files:
+            message = f"`{clip(spelt)}` is not a program. Give an interpreter's path, such as /opt/env/bin/python."
+            raise self.document.error(["python"], message)
+        return os.path.abspath(found) if found else spelt
+
+    def _find_extras(self) -> dict[Path, str]:
+        extra: dict[Path, str] = {}
+        for original, place in self.config.snapshot.extra.items():
+            key = ["snapshot", "extra", original]
+            try:
+                path = self.find(key, fields.path(original))
+            except ValueError as error:
+                raise self.document.error(key, str(error)) from None
+            if place in extra.values() or path in extra:
+                raise self.document.error(key, "another entry has the same original or the same place. Keep one.")
+            extra[path] = place
+        if extra:
+            self.record(["snapshot", "extra"], {fields.unexpand(path): place for path, place in extra.items()})
+        return extra
+
+
+def _literal_secrets(root: Node) -> list[tuple[str, str]]:
+    """The keys whose values are secrets written out, and not just a `${VAR}`."""
+    document = Document(root)
+    keys = [
+        ("mail", "password"),
+        *(("env", name) for name in document.names("env") if _SECRET_VARIABLE.fullmatch(name)),
+    ]
+    written = {key: node.value() for key in keys if (node := document.find(key))}
+    return [key for key, value in written.items() if value.data is not None and re.sub(r"^\$\{\w+\}$", "", str(value))]

@@ -1,0 +1,132 @@
+"""Checking that jobs will find their script, their module and the files that their arguments name."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from labq.commands import Places, render_argv, render_kwargs
+from labq.spec import Job, Plan
+from producers.config.common import Project
+from producers.config.document import Key, clip, nearest
+from producers.config.modules import check_module
+
+MAX_ARGUMENT_BYTES = 128 * 1024 - 1  # Linux's limit
+
+_SAMPLED_JOBS = 500
+_LATER = "/\0"  # stands for paths that exist only once the run does
+_INTERPRETER = re.compile(r"(python|pypy)[0-9.]*|(ba|z|da)?sh|Rscript|julia|perl|ruby|node")
+_SCRIPT_SUFFIXES = (".py", ".sh", ".R", ".jl", ".ipynb")
+
+
+def check_stage(project: Project, plan: Plan, jobs: Sequence[Job], stage_key: Key) -> None:
+    """Look at what one stage's jobs run. Of a large sweep, the first and last jobs stand for the rest."""
+    stage = plan.stages[jobs[0].stage]
+    places = Places(_LATER, plan.source, _LATER, dict.fromkeys(plan.stages, _LATER))
+    sample = jobs if len(jobs) <= 2 * _SAMPLED_JOBS else [*jobs[:_SAMPLED_JOBS], *jobs[-_SAMPLED_JOBS:]]
+    checker = _Checker(project, [*stage_key, "function" if stage.function else "command"])
+    if stage.function:
+        check_module(project, checker.key, stage.function, is_function=True)
+        values = (value for job in sample for value in render_kwargs(plan, job, places).values())
+        checker.check_arguments(value for value in values if isinstance(value, str))
+        return
+    commands = [render_argv(plan, job, places) for job in sample]
+    for program, kind, target in dict.fromkeys((argv[0], *_target(argv)) for argv in commands):
+        checker.check_program(program)
+        if kind == "module" and _LATER not in target:
+            check_module(project, checker.key, target, is_function=False)
+        elif kind == "script":
+            checker.check_file(target)
+    arguments = dict.fromkeys(argument for argv in commands for argument in argv[1:])
+    if any(len(os.fsencode(argument)) > MAX_ARGUMENT_BYTES for argument in arguments):
+        message = "an argument is over 128 KiB, which Linux cannot pass. Use a file, a `template` or a `function`."
+        raise project.document.error(checker.key, message)
+    checker.check_arguments(re.sub(r"^[-+\w.]+=", "", argument) for argument in arguments)
+
+
+def _target(argv: Sequence[str]) -> tuple[str, str]:
+    """What an interpreter is asked to run: ("script", path), ("module", name), or nothing that can be checked."""
+    program, arguments = os.path.basename(argv[0]), iter(argv[1:])
+    is_python = program.startswith(("python", "pypy"))
+    for argument in arguments if _INTERPRETER.fullmatch(program) else ():
+        if not argument.startswith("-"):
+            return "script", argument
+        if not is_python or argument == "-" or argument.startswith("--"):
+            break
+        if option := re.fullmatch(r"-[a-zA-Z]*?([cmWX])(.*)", argument, re.DOTALL):
+            operand = option[2] or next(arguments, "")
+            if option[1] in "cm":
+                return ("module", operand) if option[1] == "m" and operand else ("", "")
+    return "", ""
+
+
+class _Checker:
+    def __init__(self, project: Project, key: Key) -> None:
+        self._project, self.key = project, key
+
+    def check_program(self, program: str) -> None:
+        project = self._project
+        if _LATER in program:
+            return
+        if "/" in program:
+            self.check_file(program)
+            path = project.source / program
+            if os.path.exists(path) and not shutil.which(path):
+                raise self._error(f"{clip(program)} is not executable. Put its interpreter first, or `chmod +x` it.")
+        elif not shutil.which(program, path=project.config.env.get("PATH")):
+            if os.path.isfile(project.source / program) or program.endswith(_SCRIPT_SUFFIXES):
+                raise self._error(f"{clip(program)} is no program on PATH. Put its interpreter, or ./, before it.")
+            if nearest(program, ["python"], cutoff=0.8) and not _INTERPRETER.fullmatch(program):
+                raise self._error(f"there is no program `{clip(program)}`. Did you mean `python`?")
+            # The workers may have programs that this host has not.
+            project.note(self.key, f"`{clip(program)}` is not on this host's PATH. Jobs fail unless workers have it.")
+
+    def check_file(self, spelt: str) -> None:
+        """A file without which no job can start."""
+        if _LATER in spelt or self._is_found(spelt):
+            return
+        self._refuse_if_elsewhere(spelt)
+        path = self._project.source / spelt
+        near = nearest(path.name, os.listdir(path.parent)) if os.access(f"{path.parent}/.", os.R_OK) else None
+        advice = f"Did you mean `{Path(spelt).with_name(near)}`?" if near else "Commands are relative to `source`."
+        raise self._error(f"there is no file {clip(spelt)} in {self._project.source}. {advice}")
+
+    def check_arguments(self, arguments: Iterable[str]) -> None:
+        """Any argument may name a file, or may not; only one that would be found from elsewhere is a mistake."""
+        for argument in dict.fromkeys(arguments):
+            if not argument.strip("./") or _LATER in argument or self._is_found(argument):
+                continue
+            if re.match(r"~/|\$(\w+|\{\w+\})(/|$)", argument):
+                self._project.note(self.key, f"no shell expands `{clip(argument)}`: the job gets it as it stands.")
+            elif re.search(r"/|\.[A-Za-z]\w*$", argument):
+                self._refuse_if_elsewhere(argument)
+            elif os.path.exists(self._project.config_dir / argument):  # perhaps a word, such as a dataset's name
+                self._project.note(self.key, f"`{clip(argument)}` is beside the config, where jobs will not look.")
+
+    def _is_found(self, spelt: str) -> bool:
+        project, path = self._project, Path(os.path.normpath(spelt))
+        if project.config.snapshot.enabled and not path.is_absolute():
+            if path.parts[:1] == ("..",):
+                return False
+            if any(path.is_relative_to(place) or Path(place).is_relative_to(path) for place in project.extra.values()):
+                return True
+        return os.path.exists(project.source / spelt)
+
+    def _refuse_if_elsewhere(self, spelt: str) -> None:
+        project = self._project
+        if os.path.exists(project.source / spelt):
+            raise self._error(
+                f"{clip(spelt)} lies outside `source`, so jobs, which work in a frozen copy, would not find it. "
+                f"Give its absolute path, write {{source}}/ before it in the command, or use `snapshot.extra`."
+            )
+        if os.path.exists(project.config_dir / spelt):
+            raise self._error(
+                f"{clip(spelt)} is beside the config, but jobs start in `source`, which is {project.source}. "
+                f"Add `source: .` to the config, or give the path from there."
+            )
+
+    def _error(self, message: str) -> Exception:
+        return self._project.document.error(self.key, message)

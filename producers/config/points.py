@@ -1,0 +1,148 @@
+"""From `grid`, `zip`, `seeds`, `datasets` and `exclude` to the jobs of a run."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from labq.commands import BUILT_IN
+from labq.spec import Job, Plan
+from labq.sweep import Sweep, fingerprint
+from labq.values import Value
+from producers.config.common import Project
+from producers.config.document import Document, Key, clip, suggest
+from producers.config.schema import Grid
+
+MAX_JOBS = 1_000_000
+
+
+def check_parameters(document: Document, config: Grid) -> None:
+    """Refuse names that would be ambiguous, and values that would run twice."""
+    has_command = any(stage.command for stage in (config, *config.stages.values()))
+    reserved = {*BUILT_IN, *(f"{stage}.out" for stage in config.stages)}
+    # A function has no placeholders, so its fixed arguments may have any name that is free.
+    has_datasets = config.datasets or any(stage.datasets for stage in config.stages.values())
+    taken = {name for name, given in (("seed", config.seeds), ("dataset", has_datasets)) if given}
+    seen: dict[str, str] = {}
+    for section in ("grid", "zip", "params"):
+        is_free = section == "params" and not has_command
+        for name in getattr(config, section):
+            if name in (taken if is_free else reserved):
+                remedy = f"Use the `{name}s` key." if name in ("seed", "dataset") else "Rename the parameter."
+                raise document.error([section, name], f"{{{name}}} is a built-in placeholder. {remedy}")
+            if not is_free and not re.fullmatch(r"[^\s=:{}]+", name):
+                message = "a parameter's name holds no space, brace, `=` or `:`. Write `name: value`, with a space."
+                raise document.error([section, name], message)
+            if name in seen:
+                raise document.error([section, name], f"this parameter is in `{seen[name]}` too. Keep one.")
+            seen[name] = section
+    for name, values in config.zip.items():
+        first, count = next((other, len(column)) for other, column in config.zip.items())
+        if len(values) != count:
+            message = f"has {len(values)} values and `{clip(first)}` has {count}. Zipped lists must be equally long."
+            raise document.error(["zip", name], message)
+    for name, values in config.grid.items():
+        _check_distinct(document, ["grid", name], values)
+    rows = list(zip(*config.zip.values(), strict=True))
+    _check_distinct(document, ["zip"], [Value([v.text for v in row], [v.data for v in row]) for row in rows])
+    _check_distinct(document, ["seeds"], config.seeds)
+    _check_distinct(document, ["datasets"], config.datasets)
+    for name, stage in config.stages.items():
+        _check_distinct(document, ["stages", name, "datasets"], stage.datasets or [])
+
+
+def _check_distinct(document: Document, key: Key, values: Iterable[Value]) -> None:
+    seen = set()
+    for value in values:
+        if (mark := fingerprint(value)) in seen:
+            raise document.error(key, f"`{clip(value)}` is listed twice, so its jobs would be too. Remove one.")
+        seen.add(mark)
+
+
+def expand(project: Project, config: Grid, plan: Plan, datasets: Mapping[str, Sequence[Value]]) -> list[Job]:
+    """Every job in config order: the first parameter changes slowest."""
+    axes = [[((name, value),) for value in values] for name, values in config.grid.items()]
+    zipped: list[Any] = [tuple(zip(config.zip, row, strict=True)) for row in zip(*config.zip.values(), strict=True)]
+    if zipped:
+        sections = [name for name in project.document.names() if name in ("grid", "zip")]
+        axes.insert(0 if sections[0] == "zip" else len(axes), zipped)
+    per_point = sum(len(datasets[stage]) or 1 for stage in plan.stages) * (len(config.seeds) or 1)
+    count = math.prod(map(len, axes)) * per_point
+    if count > MAX_JOBS:
+        spelt = f"{count:,}" if count < 10**100 else f"over 10^{int(math.log10(count))}"
+        raise project.document.error(
+            ["grid" if config.grid else "zip" if config.zip else "seeds"],
+            f"this makes {spelt} jobs, and a run may have {MAX_JOBS:,}. Sweep fewer values, or split the run.",
+        )
+    exclusions = _Exclusions(project, config, datasets)
+    sweep = Sweep(plan, datasets, config.seeds)
+    jobs: list[Job] = []
+    for choice in itertools.product(*axes):
+        point = dict(itertools.chain.from_iterable(choice))
+        jobs += exclusions.spare(sweep.jobs(point)) if config.exclude else sweep.jobs(point)
+    if not jobs:
+        raise project.document.error(["exclude"], "this excludes every job. Remove a rule.")
+    return jobs
+
+
+class _Exclusions:
+    """The rules of `exclude`, indexed so that a job costs one look-up for each set of names that rules use."""
+
+    def __init__(self, project: Project, config: Grid, datasets: Mapping[str, Sequence[Value]]) -> None:
+        self._fixed = config.params
+        self._rules: dict[tuple[str, ...], set[tuple[int, ...]]] = {}  # names -> the id() of their values
+        every_dataset = {id(value): value for values in datasets.values() for value in values}
+        columns = {"seed": config.seeds, "dataset": list(every_dataset.values())}
+        columns |= config.grid | config.zip | {name: [value] for name, value in config.params.items()}
+        columns = {name: values for name, values in columns.items() if values}
+        for index, rule in enumerate(config.exclude):
+            key: Key = ["exclude", index] if project.document.find(["exclude", index]) else ["exclude"]
+            if not rule:
+                raise project.document.error(key, "an empty rule would exclude every job. Name a parameter in it.")
+            matches = []
+            for name, wanted in rule.items():
+                if name not in columns:
+                    raise project.document.error([*key, name], f"no such parameter. {suggest(name, columns)}")
+                matches.append([id(value) for value in _matching(wanted, columns[name])])
+                if not matches[-1]:  # no error, since --set may have narrowed the grid
+                    project.note([*key, name], f"no job has the value `{clip(wanted)}`, so this excludes nothing.")
+            if sum(name in config.zip for name in rule) > 1:
+                self._add_zipped(config, dict(zip(rule, matches, strict=True)))
+            else:
+                self._rules.setdefault(tuple(rule), set()).update(itertools.product(*matches))
+
+    def _add_zipped(self, config: Grid, matches: dict[str, list[int]]) -> None:
+        """Zipped values go together, and crossing them could make far more combinations than the grid has."""
+        zipped = {name: set(ids) for name, ids in matches.items() if name in config.zip}
+        crossed = {name: ids for name, ids in matches.items() if name not in zipped}
+        rules = self._rules.setdefault((*zipped, *crossed), set())
+        for row in zip(*(map(id, config.zip[name]) for name in zipped), strict=True):
+            if all(item in ids for item, ids in zip(row, zipped.values(), strict=True)):
+                rules.update((*row, *rest) for rest in itertools.product(*crossed.values()))
+
+    def spare(self, jobs: list[Job]) -> Iterator[Job]:
+        """Those of a point's jobs that no rule excludes, and that wait for no excluded job."""
+        gone: set[str] = set()
+        for job in jobs:
+            values = {"seed": job.seed, "dataset": job.dataset, **job.point, **self._fixed}
+            ruled_out = (tuple([id(values[name]) for name in names]) in ids for names, ids in self._rules.items())
+            if job.after in gone or any(ruled_out):
+                gone.add(job.name)
+            else:
+                yield job
+
+
+def _matching(wanted: Value, values: Sequence[Value]) -> list[Value]:
+    """The values that a rule means: spelt alike, else equal (0.01 and 1e-2), else any of a list."""
+    found = [value for value in values if value == wanted]
+    found = found or [value for value in values if value.text == wanted.text or _equal(value.data, wanted.data)]
+    if found or not isinstance(wanted.data, list):
+        return found
+    return [value for item in map(Value, wanted.text, wanted.data) for value in _matching(item, values)]
+
+
+def _equal(first: Any, second: Any) -> bool:
+    return bool(first == second) and isinstance(first, bool) == isinstance(second, bool)

@@ -1,0 +1,267 @@
+"""The keys of a config: `Common` for every kind, and `Grid` for a sweep. docs/config.md describes them."""
+
+# ruff: noqa: RUF012  (pydantic copies mutable defaults)
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import PurePosixPath
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, field_validator, model_validator
+
+from labq.values import Value
+from producers.config import fields
+from producers.config.document import clip
+from producers.config.fields import (
+    AnyValue,
+    Bytes,
+    Expanded,
+    Flag,
+    OneOrMore,
+    PathText,
+    Seconds,
+    SomeValues,
+    Text,
+    Values,
+    Word,
+    choice,
+    matching,
+    whole,
+)
+from producers.config.messages import BadKey, Section
+from producers.config.splitting import read_command
+
+MAX_RUN_NAME = 60
+
+
+def _inside(folder: str) -> AfterValidator:
+    def check(spelt: str) -> str:
+        path = PurePosixPath(spelt.removeprefix("{out}/"))
+        if path.is_absolute() or ".." in path.parts or not path.parts:
+            raise ValueError(f"expected a relative path that stays inside {folder}, got `{clip(spelt)}`.")
+        return str(path)
+
+    return AfterValidator(check)
+
+
+def _function(raw: Any) -> str:
+    module, colon, name = fields.text(raw).strip().rpartition(":")
+    dotted = f"{module.removesuffix('.py').removeprefix('./').replace('/', '.')}.{name}" if colon else name
+    if "." not in dotted or not all(part.replace("-", "_").isidentifier() for part in dotted.split(".")):
+        raise ValueError(f"expected a function's dotted path, such as package.module.fit, got {fields.describe(raw)}.")
+    return dotted
+
+
+def _env_value(raw: Any) -> str:
+    value = "" if fields.is_null(raw) else fields.expand(raw)
+    return os.path.expanduser(value) if value.startswith("~/") else value
+
+
+RunName = Annotated[Word, matching(rf"[\w.-]{{1,{MAX_RUN_NAME}}}", f"up to {MAX_RUN_NAME} letters, digits and _ . -")]
+StageName = Annotated[Word, matching(r"\w[\w-]{0,39}", "a stage name of up to 40 letters, digits, _ and -")]
+EnvName = Annotated[Word, matching(r"[^=\s]+", "the name of an environment variable")]
+GpuId = Annotated[Expanded, matching(r"0|[1-9][0-9]*|(GPU|MIG)-\S+", "an index from nvidia-smi, or a UUID")]
+Line = Annotated[Expanded, matching(r"[^\r\n]+", "one line of text")]
+Address = Annotated[Line, matching(r"[^@\s<>,;]+@[^@\s<>,;]+|[^<>]*<[^@\s<>]+@[^@\s<>]+>", "a mail address")]
+ArgsStyle = Annotated[str, choice("space", "equals", "hydra")]
+
+
+class ResourceKeys(Section):
+    synonyms: ClassVar = {"memory": "gpu_memory", "num_gpus": "gpus", "cores": "cpus", "devices": "gpu_ids"}
+
+    gpus: Annotated[int, whole(0)] | None = None
+    per_gpu: Annotated[int, whole(1)] | None = None
+    gpu_memory: Bytes | None = None
+    gpu_ids: Annotated[list[GpuId], BeforeValidator(fields.separated(", ")), AfterValidator(fields.filled)] | None = (
+        None
+    )
+    cpus: Annotated[int, whole(1)] | None = None
+
+    @field_validator("per_gpu", mode="before")
+    @classmethod
+    def _refuse_auto(cls, raw: Any) -> Any:
+        if str(raw) == "auto":
+            raise ValueError("this version of labq does not support `auto` yet. Give a number.")
+        return raw
+
+
+class SnapshotKeys(Section):
+    enabled: Flag = True
+    ignore: OneOrMore[Text] = []
+    extra: dict[str, Annotated[Word, _inside("the frozen source")]] = {}
+
+    @classmethod
+    def spelt_out(cls, raw: Any) -> Any:
+        return {"enabled": raw} if fields.switch(raw) is not None else raw
+
+    @field_validator("extra", mode="before")
+    @classmethod
+    def _name_copies(cls, raw: Any) -> Any:
+        paths = [] if isinstance(raw, dict) else map(fields.text, fields.listed(raw))
+        return raw if isinstance(raw, dict) else {path: PurePosixPath(path).name for path in paths}
+
+
+class MailKeys(Section):
+    synonyms: ClassVar = {"user": "username", "server": "host", "sender": "from", "ssl": "tls", "recipients": "to"}
+
+    to: Annotated[list[Address], BeforeValidator(fields.separated(",;")), AfterValidator(fields.filled)]
+    host: Annotated[Expanded, matching(r"[^\s/@:]+|[0-9a-fA-F:]+", "a host name, with the port in `port`")] | None = (
+        None
+    )
+    port: Annotated[int, whole(1, 65535)] | None = None
+    username: Line | None = None
+    password: Expanded | None = Field(default=None, repr=False)
+    sender: Address | None = Field(default=None, alias="from")
+    tls: Annotated[str, choice("implicit", "starttls", "none", ssl="implicit", false="none", off="none")] | None = None
+
+    @classmethod
+    def spelt_out(cls, raw: Any) -> Any:
+        return raw if isinstance(raw, dict) else {"to": raw}
+
+    @model_validator(mode="after")
+    def _check_server(self) -> MailKeys:
+        for name in ("port", "username", "password", "tls"):
+            if self.host is None and getattr(self, name) is not None:
+                raise BadKey([name], "this needs `host` too: a config's settings are never mixed with the consumer's.")
+        if self.password and not self.username:
+            raise BadKey(["password"], "this needs `username` too.")
+        return self
+
+
+class Common(Section):
+    """The keys of every config."""
+
+    planned: ClassVar = ("ddp", "track", "trainer", "warm", "search", "slurm")
+    synonyms: ClassVar = {
+        **{name: f"resources.{name}" for name in ResourceKeys.model_fields},
+        **{"cmd": "command", "script": "command", "program": "command", "sweep": "grid", "email": "mail"},
+    }
+
+    name: RunName | None = None
+    output: PathText = "runs"
+    source: PathText | None = None
+    snapshot: SnapshotKeys = Field(default_factory=SnapshotKeys)
+    python: PathText | None = None
+    env: dict[EnvName, Annotated[str, PlainValidator(_env_value)]] = Field(default={}, repr=False)
+    resources: ResourceKeys = Field(default_factory=ResourceKeys)
+    queue: Annotated[Word, matching(r"[A-Za-z0-9_.-]{1,100}", "a name of letters, digits and _ . -")] = "gpu"
+    priority: Annotated[str, choice("low", "normal", "high")] = "normal"
+    timeout: Seconds | None = None
+    grace: Seconds = 30.0
+    retries: Annotated[int, whole(0)] = 0
+    max_lost: Annotated[int, whole(0)] = 3
+    fail_fast: Flag = False
+    mail: MailKeys | None = None
+
+    @field_validator("timeout")
+    @classmethod
+    def _check_timeout(cls, seconds: float | None) -> float | None:
+        if seconds == 0:
+            raise ValueError("no job can finish in no time. For no limit, leave this key out.")
+        return seconds
+
+
+class MetricKeys(Section):
+    synonyms: ClassVar = {"pattern": "text", "path": "file", "column": "key", "reduce": "keep"}
+
+    text: Text | None = None
+    regex: Text | None = None
+    file: Annotated[Word, _inside("{out}")] | None = None
+    key: Text | None = None
+    keep: Annotated[str, choice("last", "min", "max")] = "last"
+
+    @classmethod
+    def spelt_out(cls, raw: Any) -> Any:
+        return {"text": raw} if isinstance(raw, Value) else raw
+
+    @model_validator(mode="after")
+    def _check_source(self) -> MetricKeys:
+        given = [name for name in ("text", "regex", "key") if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise BadKey([given[1]], f"a metric has one source. Keep `{given[0]}` or `{given[1]}`.")
+        if self.text is not None and self.text.count("{}") != 1:
+            raise ValueError(f'`{clip(self.text)}` must hold {{}} once, where the number stands, as in "loss: {{}}".')
+        try:
+            re.compile(self.regex or "")
+        except (re.error, OverflowError, RecursionError) as error:
+            raise BadKey(["regex"], f"not a valid regular expression ({error}). Mend it, or use `text`.") from None
+        return self
+
+
+def _metrics(raw: Any) -> Any:
+    if isinstance(raw, dict):
+        return raw
+    named: dict[str, Any] = {}
+    for item in fields.listed(raw):
+        entries = item if isinstance(item, dict) else {fields.text(item): {}}
+        for name in entries:
+            if name in named or "{}" in name:
+                raise ValueError(f'each metric needs a name of its own, as in `name: "pattern"`; see `{clip(name)}`.')
+        named |= entries
+    return named
+
+
+class TemplateKeys(Section):
+    """A run's config.yaml has the `text` too, so that a later edit of the file cannot change a resumed run."""
+
+    file: PathText
+    text: Text | None = None
+
+    @classmethod
+    def spelt_out(cls, raw: Any) -> Any:
+        return {"file": raw} if isinstance(raw, Value) else raw
+
+
+class WorkKeys(Section):
+    """What a job runs, and what is read from it."""
+
+    command: Annotated[list[str], PlainValidator(read_command)] | None = None
+    function: Annotated[str, PlainValidator(_function)] | None = None
+    args_style: ArgsStyle | None = None
+    template: TemplateKeys | None = None
+    metrics: Annotated[dict[str, MetricKeys], BeforeValidator(_metrics)] = {}
+
+
+class StageKeys(WorkKeys):
+    synonyms: ClassVar = {"needs": "after", "depends_on": "after", "cmd": "command"}
+
+    after: Text | None = None
+    datasets: Values | None = None
+    resources: ResourceKeys = Field(default_factory=ResourceKeys)
+
+    @field_validator("after", mode="before")
+    @classmethod
+    def _one_stage(cls, raw: Any) -> Any:
+        if isinstance(raw, list) and len(raw) != 1:
+            raise ValueError("a stage comes after one other. Chain them: it can use the {stage.out} of all before it.")
+        return fields.listed(raw)[0]
+
+    @classmethod
+    def spelt_out(cls, raw: Any) -> Any:
+        return raw if isinstance(raw, dict) else {"command": raw}
+
+
+class Grid(WorkKeys, Common):
+    planned: ClassVar = Common.planned
+    synonyms: ClassVar = Common.synonyms
+
+    grid: dict[str, SomeValues] = {}
+    zip: dict[str, SomeValues] = {}
+    params: dict[str, AnyValue] = {}
+    exclude: OneOrMore[dict[str, AnyValue]] = []
+    seeds: SomeValues = []
+    datasets: SomeValues = []
+    stages: dict[StageName, StageKeys] = {}
+    harmonic: dict[str, OneOrMore[Text]] = {}
+    maximize: Text | None = None
+    minimize: Text | None = None
+
+    @field_validator("seeds")
+    @classmethod
+    def _check_seeds(cls, seeds: list[Value]) -> list[Value]:
+        for index, seed in enumerate(seeds):
+            if not re.fullmatch(r"[-+]?[0-9][0-9_]*", str(seed)) and type(seed.data) is not int:
+                raise BadKey([index], f"expected whole numbers, as in [1, 2, 3], got {fields.describe(seed)}.")
+        return seeds

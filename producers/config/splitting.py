@@ -1,0 +1,66 @@
+"""A `command` split into arguments as a shell would split it. What only a shell could carry out is refused."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from typing import Any
+
+from producers.config.document import clip
+from producers.config.fields import is_null, text
+from producers.config.reader import CURLY_QUOTES
+
+_SHELL = re.compile(
+    r"""
+      (?P<dropped> \\\n | (?<=\s)\\(?=\s) | (?<!\S)\#[^\n]* )  # YAML folds `\` + line break into `\` + space
+    | '[^']*' | (?P<double> "(?:\\.|[^"\\])*" ) | \\.
+    | (?P<operator> [|&;<>]+ | ` | \$\( )
+    | (?P<space> \xa0 )
+    """
+    rf"| (?<![^\s=])(?P<curly> [{CURLY_QUOTES}] ) | (?<!\S)(?P<dash> [\u2013\u2014] )(?=[\w-])",
+    re.VERBOSE | re.DOTALL,
+)
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=")
+
+
+def read_command(raw: Any) -> list[str]:
+    argv = [_argument(item) for item in raw] if isinstance(raw, list) else split(text(raw))
+    if not argv or not argv[0]:
+        raise ValueError("the command is empty. Give one, such as `python train.py`.")
+    if assignment := _ASSIGNMENT.match(argv[0]):
+        name = clip(assignment[1])
+        raise ValueError(f"no shell runs the command, so `{name}=` would set nothing. Use `env: {{{name}: ...}}`.")
+    return argv
+
+
+def _argument(item: Any) -> str:
+    if isinstance(item, dict) and len(item) == 1 and is_null(*item.values()):
+        return f"{{{next(iter(item))}}}"  # YAML reads an unquoted {lr} as a mapping
+    return text(item)
+
+
+def split(command: str) -> list[str]:
+    cleaned = _SHELL.sub(_clean, command)
+    try:
+        argv = shlex.split(cleaned)
+    except ValueError:
+        raise ValueError("a quote is not closed, or a backslash ends the command. Close it or remove it.") from None
+    unquoted = _SHELL.sub("''", cleaned).strip()
+    if argv and re.search(rf"\n[ \t]*({re.escape(argv[0])}|python3?)\s", unquoted):
+        raise ValueError("this holds several commands, and a job runs one. Use `stages`, or put them in a script.")
+    return argv
+
+
+def _clean(match: re.Match[str]) -> str:
+    if match["operator"]:
+        raise ValueError(
+            f"no shell runs the command, so the shell operator `{clip(match[0])}` would not work. "
+            "Quote it to pass it on, or use `stages`, a script, or bash -c '...'. Output is logged anyway."
+        )
+    if match["curly"]:
+        raise ValueError("curly quotes do not group words. Use straight ones (\" or ').")
+    if match["dash"]:
+        raise ValueError("an option begins with a typographic dash. Type - or -- instead.")
+    if match["double"]:  # shlex keeps these backslashes, and a shell does not
+        return re.sub(r"\\(.)", lambda pair: {"$": "$", "`": "`", "\n": ""}.get(pair[1], pair[0]), match[0], flags=re.S)
+    return "" if match["dropped"] else " " if match["space"] else match[0]

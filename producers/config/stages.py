@@ -1,0 +1,235 @@
+"""A grid's stages: their order, datasets, placeholders and templates, and the metrics that the goal may name."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+from labq.commands import ARGS, placeholders
+from labq.spec import MAIN_STAGE, Goal, Json, Metric, Stage
+from labq.sweep import fingerprint
+from labq.values import Value
+from producers.config.common import Project
+from producers.config.document import Key, clip, nearest, suggest
+from producers.config.fields import unexpand
+from producers.config.reader import read_text
+from producers.config.schema import Grid, MetricKeys, StageKeys, WorkKeys
+from producers.config.template import cut_template
+
+_MISSING = {
+    "seed": "Add `seeds`, as in `seeds: [1, 2, 3]`.",
+    "dataset": "Add `datasets`.",
+    "config": "Add `template`, the file that it is a copy of.",
+}
+
+
+class Stages:
+    """`planned` has each stage after the one that it waits for, and `datasets` what each runs on."""
+
+    def __init__(self, project: Project, config: Grid) -> None:
+        self._project, self._config, self._error = project, config, project.document.error
+        self._parameters = [*config.grid, *config.zip, *config.params]
+        self._written = self._read()
+        self._used: dict[str, set[str]] = {}
+        self._datasets_from: dict[str, Key] = {}
+        self.planned: dict[str, Stage] = {}
+        self.datasets: dict[str, list[Value]] = {}
+        for name in self._written:
+            for stage in self._lineage(name):
+                if stage not in self.planned:
+                    self._plan(stage)
+        self._check_use()
+
+    def key(self, name: str) -> Key:
+        """Where in the config a stage is written."""
+        return ["stages", name] if self._config.stages else []
+
+    def _read(self) -> dict[str, StageKeys]:
+        config = self._config
+        if not config.stages:
+            work = {name: getattr(config, name) for name in WorkKeys.model_fields}
+            return {MAIN_STAGE: StageKeys.model_construct(**work)}
+        for name in ("command", "function", "metrics"):
+            if getattr(config, name):
+                raise self._error([name], f"with `stages`, each stage has its own `{name}`. Move it into one.")
+        return config.stages
+
+    def _lineage(self, name: str) -> list[str]:
+        """A stage's earliest ancestor first, and the stage itself last."""
+        chain = [name]
+        while (after := self._written[chain[-1]].after) is not None:
+            key = [*self.key(chain[-1]), "after"]
+            if after not in self._written:
+                raise self._error(key, f"there is no stage `{clip(after)}`. {suggest(after, self._written)}")
+            if after in chain:
+                raise self._error(key, f"the stages wait in a cycle ({' -> '.join([*chain, after])}). Break it.")
+            chain.append(after)
+        return chain[::-1]
+
+    def _plan(self, name: str) -> None:
+        written, key = self._written[name], self.key(name)
+        if written.command and written.function:
+            raise self._error([*key, "function"], "give `command` or `function`, not both.")
+        if not written.command and not written.function:
+            raise self._error(
+                key, f"there is nothing to run. Add `command`{'' if key else ', `stages`'} or `function`."
+            )
+        self.datasets[name] = self._choose_datasets(name)
+        values = [*self._parameters, *["seed"] * bool(self._config.seeds), *["dataset"] * bool(self.datasets[name])]
+        named = self._check_placeholders(name, values)
+        self._used[name] = set(values) | named if written.function or "args" in named else named
+        self.planned[name] = Stage(
+            name=name,
+            command=written.command,
+            function=written.function,
+            args_style=written.args_style or self._config.args_style or "space",
+            template=self._template(name, values) if "config" in named else None,
+            after=written.after,
+            metrics=[_metric(metric, keys) for metric, keys in written.metrics.items()],
+            resources=self._project.resources(written.resources, key),
+        )
+
+    def _choose_datasets(self, name: str) -> list[Value]:
+        own, after = self._written[name].datasets, self._written[name].after
+        source: Key
+        if own is not None:
+            datasets, source = own, [*self.key(name), "datasets"]
+        elif self._config.datasets or after is None:
+            datasets, source = self._config.datasets, ["datasets"]
+        else:
+            datasets, source = self.datasets[after], self._datasets_from[after]
+        self._datasets_from[name] = source
+        if after is not None and len(self.datasets[after]) > 1 and datasets is not self.datasets[after]:
+            served = set(map(fingerprint, self.datasets[after]))
+            strays = [f"`{clip(dataset)}`" for dataset in datasets if fingerprint(dataset) not in served]
+            if strays or not datasets:
+                raise self._error(
+                    source,
+                    f"`{name}` has no `{after}` job to follow for {strays[0] if strays else 'a job with no dataset'}. "
+                    f"Use datasets that `{after}` has, or give `{after}` a single one that serves all.",
+                )
+        return datasets
+
+    def _check_placeholders(self, name: str, values: list[str]) -> set[str]:
+        written, key = self._written[name], [*self.key(name), "command"]
+        valid = [*values, "out", "source", "args", *(f"{stage}.out" for stage in self._lineage(name)[:-1])]
+        valid += ["config"] * bool(written.template or self._config.template)
+        named: set[str] = set()
+        for index, argument in enumerate(written.command or ()):
+            for found in placeholders(argument):
+                if found not in valid:
+                    raise self._error(key, f"unknown placeholder {{{clip(found)}}}. {self._advice(found, valid)}")
+                if found == "args" and (argument != ARGS or index == 0):
+                    raise self._error(key, "{args} becomes several arguments. Let it stand alone, after the program.")
+                named.add(found)
+        return named
+
+    def _advice(self, found: str, valid: list[str]) -> str:
+        stage = found.removesuffix(".out")
+        if found != stage and stage in self._written:
+            return f"Only a stage that comes `after: {stage}` can use it; a stage's own is {{out}}."
+        literal = f"For literal braces, write {{{{{clip(found)}}}}}."
+        return _MISSING.get(found) or f"{suggest(found, valid, '{{{}}}')} {literal}"
+
+    def _template(self, name: str, values: list[str]) -> Json:
+        project, own = self._project, self._written[name].template
+        keys = own or self._config.template
+        assert keys is not None
+        key = [*(self.key(name) if own else []), "template"]
+        path = project.find(key, keys.file) if keys.text is None else project.source / keys.file
+        text = read_text(path, str(path)) if keys.text is None else keys.text
+        project.record(key, {"file": unexpand(path), "text": text})
+        # What a command line carries is not added to the file, whose reader may refuse keys that it does not know.
+        carried = _names_in(argument for stage in self._written.values() for argument in stage.command or ())
+        required = [] if "args" in self._used[name] else [item for item in self._parameters if item not in carried]
+        template = cut_template(text, path.suffix, str(path), values, required)
+        for parameter, siblings in template.added.items():
+            near = nearest(parameter, siblings, cutoff=0.8)
+            advice = f" Did you mean `{clip(near)}`?" if near else ""
+            project.note(key, f"{path.name} has no `{clip(parameter)}`, so it is added.{advice}")
+        self._used[name].update(template.names)
+        return template.spec
+
+    def _check_use(self) -> None:
+        config, used = self._config, set().union(*self._used.values())
+        for name, written in self._written.items():
+            if written.template and "config" not in self._used[name]:
+                raise self._error([*self.key(name), "template"], "nothing uses it. Put {config} in the command.")
+        if config.template and "config" not in used:
+            raise self._error(["template"], "nothing uses it. Put {config} in a command.")
+        for section in ("grid", "zip"):
+            for name in getattr(config, section):
+                if name not in used:
+                    raise self._error([section, name], _unused(name))
+        for name in config.params:
+            if name not in used:
+                self._project.note(["params", name], "no command uses this parameter.")
+        if config.seeds and "seed" not in used:
+            raise self._error(["seeds"], _unused("seed"))
+        if config.datasets and ["datasets"] not in self._datasets_from.values():
+            raise self._error(["datasets"], "nothing uses these, as every stage has its own. Remove them.")
+        for name, source in self._datasets_from.items():
+            sharing = [stage for stage, other in self._datasets_from.items() if other == source]
+            if not self.datasets[name] or any("dataset" in self._used[stage] for stage in sharing):
+                continue
+            # A stage's own list also has a use if it only labels one job, or picks the jobs to follow.
+            after = self._written[sharing[0]].after
+            has_use = len(self.datasets[name]) == 1 or (after is not None and len(self.datasets[after]) > 1)
+            if source == ["datasets"] or not has_use:
+                raise self._error(source, _unused("dataset"))
+
+    def harmonic(self) -> dict[str, list[str]]:
+        means = {}
+        for name, members in self._config.harmonic.items():
+            key = ["harmonic", name]
+            if len(members) < 2:
+                raise self._error(key, "a harmonic mean needs two metrics or more, as in `H: [base, new]`.")
+            if any(metric.name == name for stage in self.planned.values() for metric in stage.metrics):
+                raise self._error(key, "a metric has this name already. Choose another.")
+            means[name] = [self._column(key, member, ()) for member in members]
+        return means
+
+    def goal(self) -> Goal | None:
+        config = self._config
+        if config.maximize is not None and config.minimize is not None:
+            raise self._error(["minimize"], "give `maximize` or `minimize`, not both.")
+        for key, name in (("maximize", config.maximize), ("minimize", config.minimize)):
+            if name is not None:
+                return Goal(self._column([key], name, config.harmonic), maximize=key == "maximize")
+        return None
+
+    def _column(self, key: Key, name: str, derived: Iterable[str]) -> str:
+        """What the tables call the metric that `name` refers to."""
+        declared = [(stage.name, metric.name) for stage in self.planned.values() for metric in stage.metrics]
+        counts = Counter(metric for _, metric in declared)
+        columns = {
+            f"{stage}.{metric}": metric if counts[metric] == 1 else f"{stage}.{metric}" for stage, metric in declared
+        }
+        if counts[name] > 1:
+            options = " or ".join(f"`{stage}.{metric}`" for stage, metric in declared if metric == name)
+            raise self._error(key, f"several stages give `{clip(name)}`. Write {options}.")
+        valid = [*columns.values(), *derived]
+        # A function may return any name, and a command with no `metrics` may log any. That is not to be expected of
+        # a bare command beside stages that do declare theirs.
+        is_open = not declared or any(stage.function for stage in self.planned.values())
+        if name not in valid and name not in columns and not is_open:
+            raise self._error(
+                key,
+                f"`{clip(name)}` is not among the metrics. {suggest(name, valid)} "
+                "A number from labq.log is declared in `metrics` by its name alone.",
+            )
+        return name if name in valid else columns.get(name, name)
+
+
+def _names_in(arguments: Iterable[str]) -> set[str]:
+    return {name for argument in arguments for name in placeholders(argument)}
+
+
+def _unused(name: str) -> str:
+    return f"nothing uses this, so jobs would repeat each other. Put {{{clip(name)}}} or {{args}} in the command."
+
+
+def _metric(name: str, keys: MetricKeys) -> Metric:
+    is_keyed = keys.file is not None and keys.text is None and keys.regex is None
+    key = name if is_keyed and keys.key is None else keys.key
+    return Metric(name, text=keys.text, regex=keys.regex, file=keys.file, key=key, keep=keys.keep)

@@ -1,0 +1,65 @@
+"""From a grid config, a command or a function to a `Submission`. Nothing is created, and no user code is imported."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
+
+from labq.commands import escape
+from labq.spec import Job
+from producers.config import Document, load, validate
+from producers.config.common import Project, run_name
+from producers.config.files import check_stage
+from producers.config.points import check_parameters, expand
+from producers.config.schema import Grid
+from producers.config.stages import Stages
+from producers.submission import Submission
+
+
+def plan_grid(
+    config: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = (), *, check_files: bool = True
+) -> Submission:
+    """Plan the config in a file, or one given from Python, after overrides of the form `dotted.key=value`.
+
+    Without `check_files`, scripts and modules need not exist any more, as when a run resumes from its frozen source.
+    """
+    return plan_document(load(config, overrides), check_files=check_files)
+
+
+def plan_command(argv: Sequence[str], *, name: str | None = None, settings: Mapping[str, Any]) -> Submission:
+    """Plan one job. `{out}` and `{source}` are filled in, and other braces are literal."""
+    scripts = (argument for argument in argv if argument.endswith((".py", ".sh")) and " " not in argument)
+    default = PurePath(next(scripts, argv[0] if argv else "")).stem
+    command = [escape(argument, keep=("out", "source")) for argument in argv]
+    return _plan_one({"command": command}, name, default, settings)
+
+
+def plan_function(
+    function: str, kwargs: Mapping[str, Any], *, name: str | None = None, settings: Mapping[str, Any]
+) -> Submission:
+    """Plan one call. A keyword argument is a `Value` or plain data, and may have any name."""
+    default = function.replace(":", ".").rpartition(".")[2]
+    return _plan_one({"function": function, "params": kwargs}, name, default, settings)
+
+
+def _plan_one(work: dict[str, Any], name: str | None, default: str, settings: Mapping[str, Any]) -> Submission:
+    return plan_grid({**settings, "name": name or settings.get("name") or run_name(default), **work})
+
+
+def plan_document(document: Document, *, check_files: bool = True) -> Submission:
+    """Plan a grid config that is already loaded."""
+    config = validate(document, Grid)
+    check_parameters(document, config)
+    project = Project(document, config, check_files=check_files)
+    stages = Stages(project, config)
+    plan = project.plan(stages.planned, params=config.params, goal=stages.goal(), harmonic=stages.harmonic())
+    jobs = expand(project, config, plan, stages.datasets)
+    if check_files:
+        by_stage: dict[str, list[Job]] = {}
+        for job in jobs:
+            by_stage.setdefault(job.stage, []).append(job)
+        for name, own in by_stage.items():
+            check_stage(project, plan, own, stages.key(name))
+    return project.submission(plan, jobs)
