@@ -1,0 +1,61 @@
+"""What went wrong in a run: its failed jobs by cause, and the text of its error file."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from textwrap import indent
+
+from labq.spec import Job, Outcome
+from labq.states import State
+from results.logs import shorten, tail
+from results.rundir import RunDir
+
+MAX_CAUSES = 20
+MAX_JOBS_NAMED = 10  # for each cause
+
+
+def count_states(jobs: Sequence[Job], outcomes: Mapping[str, Outcome]) -> Counter[State]:
+    return Counter(outcomes[job.name].state if job.name in outcomes else State.WAITING for job in jobs)
+
+
+def error_report(run: RunDir, jobs: Sequence[Job], outcomes: Mapping[str, Outcome]) -> str:
+    """The causes, commonest first, each with its jobs and the end of one log. Empty if no job failed."""
+    by_cause: dict[str, list[Job]] = {}
+    for job in jobs:
+        if (outcome := outcomes.get(job.name)) and outcome.state is State.FAILED:
+            by_cause.setdefault(outcome.cause or "no cause was recorded", []).append(job)
+    if not by_cause:
+        return ""
+    groups = sorted(by_cause.items(), key=lambda group: -len(group[1]))
+    counts = count_states(jobs, outcomes)
+    headline = f"{counts[State.FAILED]:,} of {_jobs(len(jobs))} failed in {run.path}"
+    if counts[State.SKIPPED]:
+        headline += f"\n{_jobs(counts[State.SKIPPED])} skipped, having waited for one that did not succeed"
+    sections = [headline, *(_section(run, cause, failed) for cause, failed in groups[:MAX_CAUSES])]
+    if rest := groups[MAX_CAUSES:]:
+        n_jobs = sum(len(failed) for _, failed in rest)
+        sections.append(f"== {_jobs(n_jobs)} with other causes: see jobs/<job>/result.json")
+    return "\n\n".join(sections) + "\n"
+
+
+def _section(run: RunDir, cause: str, jobs: list[Job]) -> str:
+    lines = [f"== {_jobs(len(jobs))}: {shorten(cause, 500)}", *(f"  {job.name}" for job in jobs[:MAX_JOBS_NAMED])]
+    if len(jobs) > MAX_JOBS_NAMED:
+        lines.append(f"  ... and {len(jobs) - MAX_JOBS_NAMED:,} more")
+    log = run.job(jobs[0].name).log
+    lines.append(_quote(log, 20) or f"\nNothing was written to {log}")
+    notes = (_quote(run.out_of(job) / "exceptions.txt", 40) for job in jobs[:MAX_JOBS_NAMED])
+    if note := next(filter(None, notes), None):
+        lines.append(note)
+    return "\n".join(lines)
+
+
+def _quote(path: Path, lines: int) -> str:
+    text = tail(path, lines)
+    return text and f"\nThe end of {path}:\n{indent(text, '    ')}"
+
+
+def _jobs(count: int) -> str:
+    return "1 job" if count == 1 else f"{count:,} jobs"

@@ -1,0 +1,106 @@
+"""Quoting a job's log: its end as a terminal would show it, and the line that says why the job died."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO
+
+MAX_LINE_CHARS = 500
+
+_BLOCK_BYTES = 1 << 16
+_END_BYTES = 1 << 12  # how much of each end of a line is looked at
+_SEARCH_BYTES = 1 << 26  # how far back line breaks are sought
+
+_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\([A-Z0-9]|[78=>M])")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CURSOR_UP = re.compile(rb"\x1b\[[0-9]*[AF]")
+
+_RANK = re.compile(r"^\[rank[0-9]+\]: ?")
+_FRAME = re.compile(r'\s+File ".*", line [0-9]+|╰─+╯')  # the second closes a traceback drawn by rich
+_EXCEPTION = re.compile(r"[A-Za-z_][\w.<>]*(?::|$)")
+_USAGE_ERROR = re.compile(r"[^\s:][^:]*: error: ")
+
+
+def without_escapes(text: str) -> str:
+    """The text less its colour codes and cursor moves."""
+    return _ESCAPE.sub("", text) if "\x1b" in text else text
+
+
+def shorten(text: str, limit: int) -> str:
+    """One line of at most `limit` characters. The middle goes, since names and paths tend to differ at their ends."""
+    text = _CONTROL.sub("", " ".join(without_escapes(text).splitlines()))
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[len(text) - (limit - 1) // 2 :]}"
+
+
+def last_lines(path: Path, count: int) -> list[str]:
+    """Up to `count` lines from the end of a file, oldest first; none if it cannot be read."""
+    try:
+        if not path.is_file():  # opening a pipe would block
+            return []
+        with open(path, "rb") as file:
+            return list(islice(_shown_backwards(file), count))[::-1]
+    except OSError:
+        return []
+
+
+def tail(path: Path, lines: int = 20) -> str:
+    """The end of a log, without colours, and with only the last drawing of each progress bar."""
+    return "\n".join(last_lines(path, lines))
+
+
+def last_error(path: Path) -> str | None:
+    """The exception line of the log's last traceback, or the complaint of an argument parser."""
+    found = None
+    in_traceback = is_ignored = False
+    for line in last_lines(path, 400):
+        line = _RANK.sub("", line)
+        if line.startswith("Exception ignored"):  # noise from an interpreter that is already going down
+            is_ignored = True
+        elif _FRAME.match(line):
+            in_traceback = True
+        elif in_traceback and _EXCEPTION.match(line):
+            # torchrun adds an exception of its own, which only says that a rank had one.
+            if not is_ignored and not (found and "ChildFailedError" in line):
+                found = line
+            in_traceback = is_ignored = False
+        elif _USAGE_ERROR.match(line):
+            found = line
+        elif line[:1].strip():
+            in_traceback = False
+    return found and shorten(found, 300)
+
+
+def _shown_backwards(file: BinaryIO) -> Iterator[str]:
+    has_text = was_redraw = False
+    for raw in _lines_backwards(file):
+        # Nested bars redraw with a line break and a move up, not with a carriage return alone.
+        is_redraw = bool(_CURSOR_UP.search(raw))
+        if not (is_redraw and was_redraw):
+            drawings = without_escapes(raw.decode(errors="replace")).split("\r")
+            line = next(filter(None, (_CONTROL.sub("", drawing).rstrip() for drawing in reversed(drawings))), "")
+            has_text = has_text or bool(line)
+            if has_text:
+                yield shorten(line, MAX_LINE_CHARS)
+        was_redraw = is_redraw
+
+
+def _lines_backwards(file: BinaryIO) -> Iterator[bytes]:
+    """The lines from the last to the first, long ones without their middle."""
+    position = file.seek(0, os.SEEK_END)
+    floor = max(0, position - _SEARCH_BYTES)
+    rest = b""
+    while position > floor:
+        size = min(_BLOCK_BYTES, position - floor)
+        position = file.seek(position - size)
+        rest, *lines = (file.read(size) + rest).split(b"\n")
+        rest = _ends(rest)
+        yield from map(_ends, reversed(lines))
+    yield rest
+
+
+def _ends(line: bytes) -> bytes:
+    return line if len(line) <= 2 * _END_BYTES else line[:_END_BYTES] + line[-_END_BYTES:]

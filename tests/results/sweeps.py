@@ -1,0 +1,45 @@
+"""Plans, jobs and outcomes made from known scores."""
+
+from labq.spec import Goal, Job, Metric, Outcome, Plan, Stage
+from labq.states import State
+from labq.values import Value
+
+
+class Sweep:
+    def __init__(self, stages=None, maximize=None, minimize=None, params=None, harmonic=None):
+        """`stages` maps each stage to the names of its metrics."""
+        self.plan = Plan(
+            name="digits",
+            source="/project",
+            python="python",
+            stages={
+                name: Stage(name, metrics=[Metric(metric) for metric in metrics])
+                for name, metrics in (stages or {"main": ["acc"]}).items()
+            },
+            params={name: Value.of(value) for name, value in (params or {}).items()},
+            goal=Goal(maximize or minimize, bool(maximize)) if maximize or minimize else None,
+            harmonic=harmonic or {},
+        )
+        self.jobs, self.outcomes = [], {}
+
+    def __iter__(self):
+        return iter((self.plan, self.jobs, self.outcomes))
+
+    def add(self, point, results, dataset=None, stage="main"):
+        """A job for each result, with seeds from 1. A result is the stage's first metric, a dict of metrics, a state,
+        an outcome, or None for a job that waits."""
+        for seed, result in enumerate(results, 1):
+            name = f"job{len(self.jobs)}"
+            values = {key: value if isinstance(value, Value) else Value.of(value) for key, value in point.items()}
+            self.jobs.append(Job(name, name, stage, values, dataset and Value.of(dataset), Value.of(seed)))
+            if isinstance(result, (int, float)):
+                result = {self.plan.stages[stage].metrics[0].name: result}
+            if isinstance(result, dict):
+                result = Outcome(State.SUCCEEDED, 1, result)
+            if result is not None:
+                self.outcomes[name] = Outcome(result) if isinstance(result, State) else result
+        return self
+
+
+def base_to_new():
+    return Sweep({"train": ["base"], "test": ["new"]}, maximize="H", harmonic={"H": ["base", "new"]})
