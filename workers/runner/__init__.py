@@ -1,0 +1,5 @@
+"""Files that run under the job's interpreter, started by path: Python 3.8 and its standard library only.
+
+`main` starts `supervisor`, which watches the job's `tree` of processes. `call` is the program of a function job, and
+`startup/` is on the PYTHONPATH of every job. The worker's side is workers/launch.py.
+"""

@@ -1,0 +1,20 @@
+"""Runs as each Python process of a job starts. Any Python can parse it, since a job may start an old one."""
+
+import os
+import sys
+
+if sys.version_info >= (3, 8):  # noqa: UP036
+    __import__("_labq_imports")
+
+here = os.path.dirname(os.path.abspath(__file__))
+sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+
+# This file hides the environment's own sitecustomize, which runs now.
+ours = sys.modules.pop("sitecustomize")
+try:
+    __import__("sitecustomize")
+except ImportError as error:
+    if getattr(error, "name", "sitecustomize") != "sitecustomize":
+        raise
+finally:
+    sys.modules.setdefault("sitecustomize", ours)

@@ -1,0 +1,230 @@
+"""Runs one job, decides when it must end, and stays until its last process is gone.
+
+Standard input is a socket to the worker, which sends an `Order` and then one byte to ask for a stop. If it closes, the
+worker is dead. The runner answers in lines:
+
+    too_old VERSION                        from main.py, and nothing follows
+    ready                                  the job may exist from here on
+    not_started ERRNO
+    ended ENDING CODE SECONDS SURE WHY     SURE is 1 if no process can have escaped
+"""
+
+# Every job waits for these imports, so `signal`, `threading`, `json`, `contextlib` and `typing` are left out.
+# ruff: noqa: SIM105
+
+from __future__ import annotations
+
+import _thread
+import marshal
+import os
+import select
+import time
+
+from .tree import Tree
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+    from typing import TypedDict
+
+    class Order(TypedDict):
+        argv: list[bytes]
+        env: dict[bytes, bytes]
+        attempt: int
+        attempts_dir: bytes
+        stop_file: bytes
+        timeout_s: float
+        grace_s: float
+        lease_s: float
+
+else:
+    import _signal as signal
+
+WORKER = 0
+NEVER = float("inf")
+SHORT_GRACE_S = 2.0  # the most for what a finished job left behind, and for a job whose worker is dead
+SETTLE_S = 0.25
+SWEEP_S = 0.05  # nothing announces a new orphan, so an ending job is looked at this often
+STOP_SIGNALS = {signal.SIGTERM: "SIGTERM", signal.SIGINT: "SIGINT", signal.SIGHUP: "SIGHUP"}
+
+
+class Fence:
+    """Watches the job's directory for a later attempt. It reads in a thread, since a lost file server blocks."""
+
+    def __init__(self, order: Order) -> None:
+        self.order = order
+        self.period_s = min(0.5, order["lease_s"] / 5)
+        self.due = time.monotonic() + self.period_s
+        self._latest = order["attempt"]
+        self._unread_s = 0.0
+        self._reading = False
+
+    def breach(self) -> str | None:
+        """Why this attempt may no longer write to the job's directory, if so."""
+        if self._latest > self.order["attempt"]:
+            return f"attempt {self._latest} has taken over"
+        if self._unread_s > self.order["lease_s"]:
+            return f"the job's directory could not be read for {self.order['lease_s']:g} s"
+        if time.monotonic() >= self.due:
+            self.due = time.monotonic() + self.period_s
+            self._unread_s += self.period_s  # counted, not clocked: time spent frozen is no failure to read
+            if not self._reading:
+                self._reading = True
+                try:
+                    _thread.start_new_thread(self._read, ())
+                except RuntimeError:  # the job has used up the user's threads
+                    self._read()
+        return None
+
+    def _read(self) -> None:
+        try:
+            self._latest = max(int(name) for name in os.listdir(self.order["attempts_dir"]) if name.isdigit())
+            self._unread_s = 0.0
+        except (OSError, ValueError):
+            pass
+        self._reading = False
+
+
+class Supervisor:
+    def __init__(self, order: Order, signals: int) -> None:
+        self.order = order
+        self.signals = signals
+        self.sources = [WORKER, signals]
+        self.started = time.monotonic()
+        self.tree = Tree(order["argv"], order["env"])
+        self.fence = Fence(order)
+        self.ending: str | None = None  # the first reason stands
+        self.why = ""
+        self.term_at = self.kill_at = NEVER
+
+    def run(self) -> None:
+        timeout_at = self.started + self.order["timeout_s"]
+        ready: list[int] = []
+        while True:
+            alive = self.tree.reap()
+            if self.signals in ready or self.ending is None:
+                self._read_signals()
+            if self.ending is None and self.tree.code is not None:
+                self._finish()
+            if not alive:
+                return
+            if WORKER in ready:
+                self._read_worker()
+            breach = self.fence.breach()
+            if breach:
+                self._end("superseded", 0.0, breach)  # no grace: its checkpoint would overwrite its successor's
+            now = time.monotonic()
+            if self.ending is None and now >= timeout_at:
+                self._end("timed_out", self.order["grace_s"])
+            elif now >= self.kill_at:
+                self.tree.kill()
+            elif now >= self.term_at:
+                self.tree.terminate()
+            wait_s = SWEEP_S if self.ending else min(timeout_at, self.fence.due) - now
+            ready = select.select(self.sources, [], [], max(wait_s, 0.0))[0]
+
+    def _finish(self) -> None:
+        """The top process has ended unasked."""
+        if self.tree.code in (-signal.SIGTERM, 128 + signal.SIGTERM):
+            # A shutdown signals every process in turn, and ours may still be on its way.
+            until = time.monotonic() + SETTLE_S
+            while not self.ending and select.select([self.signals], [], [], max(until - time.monotonic(), 0.0))[0]:
+                self._read_signals()
+        if self.ending is None:
+            self.ending = "exited"
+            self.term_at = time.monotonic() + SETTLE_S  # a `tee` or a resource tracker is about to end by itself
+            self.kill_at = self.term_at + min(self.order["grace_s"], SHORT_GRACE_S)
+
+    def _read_signals(self) -> None:
+        try:
+            numbers = os.read(self.signals, 4096)
+        except BlockingIOError:
+            return
+        for number, name in STOP_SIGNALS.items():
+            if number in numbers:
+                self._end("signalled", self.order["grace_s"], f"the job's runner got {name}")
+
+    def _read_worker(self) -> None:
+        try:
+            asked = os.read(WORKER, 16)
+        except OSError:
+            asked = b""
+        if not asked:
+            self.sources.remove(WORKER)
+        self._end("stopped", self.order["grace_s"] if asked else min(self.order["grace_s"], SHORT_GRACE_S))
+
+    def _end(self, ending: str, grace_s: float, why: str = "") -> None:
+        if self.ending is None:
+            self.ending, self.why = ending, why
+            if grace_s:
+                _touch(self.order["stop_file"])
+                self.term_at = time.monotonic()
+                self.tree.terminate()
+        self.kill_at = min(self.kill_at, time.monotonic() + grace_s)
+
+
+def _touch(path: bytes) -> None:
+    """Create a file if that can be done within a moment."""
+    done = _thread.allocate_lock()
+    done.acquire()
+
+    def create() -> None:
+        try:
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666))
+        except OSError:
+            pass
+        done.release()
+
+    try:
+        _thread.start_new_thread(create, ())
+    except RuntimeError:
+        return
+    done.acquire(timeout=1.0)
+
+
+def _catch_signals() -> int:
+    """Return a pipe that carries the number of each signal that matters."""
+    read, write = os.pipe()
+    os.set_blocking(read, False)
+    os.set_blocking(write, False)
+    signal.set_wakeup_fd(write, warn_on_full_buffer=False)
+    for number in (signal.SIGCHLD, *STOP_SIGNALS):
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    return read
+
+
+def _receive() -> Order:
+    """Read a length and that many bytes, and not the stop request that may follow them."""
+    size = int.from_bytes(os.read(WORKER, 4), "big")
+    data = b""
+    while len(data) < size:
+        part = os.read(WORKER, size - len(data))
+        if not part:
+            break
+        data += part
+    if not data or len(data) < size:
+        os._exit(1)  # the worker is dead
+    order: Order = marshal.loads(data)
+    return order
+
+
+def _tell(*words: object) -> None:
+    try:
+        os.write(WORKER, " ".join(map(str, words)).encode() + b"\n")
+    except OSError:
+        pass
+
+
+def main() -> None:
+    signals = _catch_signals()
+    order = _receive()
+    _tell("ready")
+    try:
+        job = Supervisor(order, signals)
+    except OSError as error:
+        _tell("not_started", error.errno)
+    else:
+        job.run()
+        _tell("ended", job.ending, job.tree.code, time.monotonic() - job.started, int(job.tree.adopts), job.why)
+    os._exit(0)  # a thread may be stuck in the file system, and a slot is waiting
