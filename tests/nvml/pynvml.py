@@ -1,0 +1,92 @@
+"""The NVML stand-in: the real nvidia-ml-py, with the driver's C library replaced by a JSON file.
+
+With this folder on PYTHONPATH, `import pynvml` finds this module. Each call reads the file that LABQ_TEST_NVML names,
+so a test can change it while a worker runs. tests/nvml/machine.py writes the file.
+"""
+
+import json
+import os
+import sys
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
+
+RESERVED = 615 << 20  # the driver's own, as measured on an H200
+UNKNOWN_MEMORY = 2**64 - 1
+
+_here = os.path.dirname(os.path.realpath(__file__))
+_spec = PathFinder.find_spec("pynvml", [entry for entry in sys.path if os.path.realpath(entry) != _here])
+real = module_from_spec(_spec)
+sys.modules["pynvml"], _previous = real, sys.modules.get("pynvml")  # it adds its error classes through sys.modules
+_spec.loader.exec_module(real)
+if __name__ != "pynvml":  # imported by a test in its own process, which patches `real` in
+    del sys.modules["pynvml"]
+    if _previous:
+        sys.modules["pynvml"] = _previous
+
+
+def _machine():
+    with open(os.environ["LABQ_TEST_NVML"], "rb") as file:
+        return json.load(file)
+
+
+def _code(name):
+    return getattr(real, f"NVML_ERROR_{name}")
+
+
+def _memory(card, out):
+    used = card["unlisted"] + sum(process["memory"] or 0 for process in card["processes"])
+    out._obj.total = card["memory"]
+    out._obj.used = used + (0 if hasattr(out._obj, "reserved") else RESERVED)
+
+
+def _processes(card, kind, count, out):
+    listed = [process for process in card["processes"] if process["kind"] == kind]
+    room, count._obj.value = count._obj.value, len(listed)
+    if len(listed) > room:
+        return _code("INSUFFICIENT_SIZE")
+    for slot, process in zip(out or (), listed, strict=False):
+        slot.pid = process["pid"]
+        slot.usedGpuMemory = UNKNOWN_MEMORY if process["memory"] is None else process["memory"]
+
+
+_CARD_CALLS = {
+    "nvmlDeviceGetUUID": lambda card, out, _: setattr(out, "value", card["uuid"].encode()),
+    "nvmlDeviceGetName": lambda card, out, _: setattr(out, "value", card["name"].encode()),
+    "nvmlDeviceGetMemoryInfo": _memory,
+    "nvmlDeviceGetComputeRunningProcesses": lambda card, *rest: _processes(card, "compute", *rest),
+    "nvmlDeviceGetGraphicsRunningProcesses": lambda card, *rest: _processes(card, "graphics", *rest),
+}
+
+
+def _call(name, *arguments):
+    machine = _machine()
+    if name == "nvmlInitWithFlags":
+        return machine["fault"] and _code(machine["fault"])
+    if name == "nvmlDeviceGetCount":
+        arguments[0]._obj.value = len(machine["cards"])
+        return None
+    by_index = name == "nvmlDeviceGetHandleByIndex"
+    index = arguments[0].value if by_index else real.cast(arguments[0], real.c_void_p).value - 1
+    card = machine["cards"][index]
+    if fault := card["fault"] or card["faults"].get(name):
+        return _code(fault)
+    if by_index:
+        real.cast(arguments[1], real.POINTER(real.c_void_p))[0] = index + 1
+        return None
+    return _CARD_CALLS[name](card, *arguments[1:])
+
+
+class Library:
+    """What `CDLL("libnvidia-ml.so.1")` would give."""
+
+    def __init__(self, name):
+        if _machine()["fault"] == "LIBRARY_NOT_FOUND":
+            raise OSError(f"{name}: cannot open shared object file")
+
+    def __getattr__(self, symbol):
+        if symbol in _machine()["missing"]:
+            raise AttributeError(symbol)
+        return lambda *arguments: _call(symbol.partition("_v")[0], *arguments) or real.NVML_SUCCESS
+
+
+real.CDLL = Library
