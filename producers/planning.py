@@ -28,24 +28,33 @@ def plan_grid(
     return plan_document(load(config, overrides), check_files=check_files)
 
 
-def plan_command(argv: Sequence[str], *, name: str | None = None, settings: Mapping[str, Any]) -> Submission:
+def plan_command(
+    argv: Sequence[str], *, name: str | None = None, settings: Mapping[str, Any], overrides: Sequence[str] = ()
+) -> Submission:
     """Plan one job. `{out}` and `{source}` are filled in, and other braces are literal."""
     scripts = (argument for argument in argv if argument.endswith((".py", ".sh")) and " " not in argument)
     default = PurePath(next(scripts, argv[0] if argv else "")).stem
     command = [escape(argument, keep=("out", "source")) for argument in argv]
-    return _plan_one({"command": command}, name, default, settings)
+    return _plan_one({"command": command}, name, default, settings, overrides)
 
 
 def plan_function(
-    function: str, kwargs: Mapping[str, Any], *, name: str | None = None, settings: Mapping[str, Any]
+    function: str,
+    kwargs: Mapping[str, Any],
+    *,
+    name: str | None = None,
+    settings: Mapping[str, Any],
+    overrides: Sequence[str] = (),
 ) -> Submission:
     """Plan one call. A keyword argument is a `Value` or plain data, and may have any name."""
     default = function.replace(":", ".").rpartition(".")[2]
-    return _plan_one({"function": function, "params": kwargs}, name, default, settings)
+    return _plan_one({"function": function, "params": kwargs}, name, default, settings, overrides)
 
 
-def _plan_one(work: dict[str, Any], name: str | None, default: str, settings: Mapping[str, Any]) -> Submission:
-    return plan_grid({**settings, "name": name or settings.get("name") or run_name(default), **work})
+def _plan_one(
+    work: dict[str, Any], name: str | None, default: str, settings: Mapping[str, Any], overrides: Sequence[str]
+) -> Submission:
+    return plan_grid({**settings, "name": name or settings.get("name") or run_name(default), **work}, overrides)
 
 
 def plan_document(document: Document, *, check_files: bool = True) -> Submission:

@@ -95,10 +95,10 @@ class Project:
         if mail and mail.username and not mail.password:
             self.note(["mail", "username"], "there is no password to log in with. Add --set 'mail.password=${VAR}'.")
         public = self._resolved
-        for key in _literal_secrets(public):
+        for key in literal_secrets(public):
             # A variable that went missing would change what jobs do, so a resume has to ask for it.
             public = public.put(key, Node.of(f"${{{key[1]}}}") if key[0] == "env" else None)
-        is_secret = document.as_saved and _literal_secrets(document.as_saved)
+        is_secret = document.as_saved and literal_secrets(document.as_saved)
         secret_files = [document.path, document.path.resolve()] if document.path and is_secret else []
         return Submission(
             plan=plan,
@@ -139,7 +139,7 @@ class Project:
         return extra
 
 
-def _literal_secrets(root: Node) -> list[tuple[str, str]]:
+def literal_secrets(root: Node) -> list[tuple[str, str]]:
     """The keys whose values are secrets written out, and not just a `${VAR}`."""
     document = Document(root)
     keys = [

@@ -29,10 +29,13 @@ def load(config: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence
         raise BadInput(f"A config is the path of a file, or a dict, and not a value of type {type(config).__name__}.")
     if not isinstance(saved.content, dict):
         raise problem(saved.origin, "a config is made of `key: value` lines, such as `command: python train.py`.")
-    root = saved
-    for override in overrides:
-        root = _apply(root, override)
-    return Document(root, path, saved if path else None)
+    return Document(override(saved, overrides), path, saved if path else None)
+
+
+def override(root: Node, overrides: Sequence[str]) -> Node:
+    for each in overrides:
+        root = _apply(root, each)
+    return root
 
 
 def parse_value(text: str) -> Value:
