@@ -26,6 +26,15 @@ def split_params(points: Sequence[Mapping[str, Value]]) -> tuple[list[str], dict
     return differing, {name: points[0][name] for name in names if name not in differing}
 
 
+def spell_seconds(seconds: float) -> str:
+    if seconds < 10:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+    return f"{minutes // 60} h {minutes % 60} min"
+
+
 class NumberStyle:
     """One number of decimals for all the cells of a metric, so that they line up."""
 

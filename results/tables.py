@@ -43,11 +43,12 @@ class Brief:
     def as_text(self) -> str:
         widths = [max(map(len, column)) for column in zip(self.header, *self.rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in (self.header, *self.rows)]
-        if self.omitted:
-            lines.append(f"... and {self.omitted:,} more in summary.csv")
-        if self.shared:
-            lines.append(f"all with {self.shared}")
-        return "\n".join(lines)
+        return "\n".join([*lines, *self.notes()])
+
+    def notes(self) -> list[str]:
+        """The lines under the table."""
+        more = [f"... and {self.omitted:,} more in summary.csv"] if self.omitted else []
+        return [*more, f"all with {self.shared}"] if self.shared else more
 
 
 def results_table(plan: Plan, jobs: Sequence[Job], outcomes: Mapping[str, Outcome]) -> Table:
