@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from broker import local, ondemand, settings
-from broker.connection import greet, reaching
+from broker.connection import address_of, greet, reaching
 from broker.hosts import Host
 from broker.ledger import Ledger
 from labq.errors import MachineFault
@@ -17,6 +17,12 @@ def is_local() -> bool:
     return settings.broker_url() is None
 
 
+def name() -> str:
+    """What to call this cluster in a message, or to tell it from another."""
+    url = settings.broker_url()
+    return address_of(url) if url else f"the local cluster in {settings.home()}"
+
+
 def connect() -> Ledger:
     if url := settings.broker_url():
         greet(url)
@@ -24,6 +30,11 @@ def connect() -> Ledger:
     ledger = Ledger(local.url())
     revive(ledger)
     return ledger
+
+
+def connect_if_used() -> Ledger | None:
+    """As `connect`, but a local cluster that is down and holds nothing is not started."""
+    return connect() if not is_local() or local.is_up() or local.has_data() else None
 
 
 def revive(ledger: Ledger) -> None:

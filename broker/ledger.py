@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 import re
-import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from enum import Enum
 from itertools import islice
 from pathlib import Path
+from secrets import token_hex
 from typing import Any, cast
 
 from broker import settings
@@ -48,7 +48,7 @@ class Ticket:
     job: str
     stage: str
     attempt: int
-    token: str = field(default_factory=lambda: secrets.token_hex(4))
+    token: str = field(default_factory=lambda: token_hex(4))
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class RunEntry:
     plan: Plan
     source_digest: str | None = None
     secrets: Secrets = Secrets()
-    generation: int = 0  # counts the times that it was opened
+    generation: str = field(default_factory=lambda: token_hex(4))  # new each time that it is opened
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Standing:
     """How far a run is."""
 
     phase: str  # submitting, live or finished
-    generation: int
+    generation: str
     counts: dict[State, int]
     done: bool  # every job is in a final state
     age_s: float
@@ -144,7 +144,7 @@ class Ledger:
         self._call(
             "open",
             run=entry.id,
-            token=secrets.token_hex(4),
+            generation=entry.generation,
             settings=for_lua,
             about=json.dumps(about),
             secrets=json.dumps(asdict(entry.secrets)),
@@ -194,9 +194,7 @@ class Ledger:
         if hidden.get("mail"):
             hidden["mail"] = Mail(**hidden["mail"])
         plan = Plan.from_json(about["plan"])
-        return RunEntry(
-            run, about["label"], Path(about["dir"]), plan, about["source"], Secrets(**hidden), int(found[2])
-        )
+        return RunEntry(run, about["label"], Path(about["dir"]), plan, about["source"], Secrets(**hidden), found[2])
 
     def standing(self, run: str) -> Standing | None:
         reply = self._call("read", run=run, cursor=0, limit=0)
@@ -227,23 +225,27 @@ class Ledger:
 
     # Workers
 
-    def claim(self, ticket: Ticket, worker: str, generation: int, outcome: Outcome) -> Job | None:
+    def claim(self, ticket: Ticket, worker: str, generation: str, outcome: Outcome) -> Job | None:
         """Start an attempt's lease. None if the message is stale: a duplicate, or of a cancelled job."""
         reply = self._call("claim", **vars(ticket), worker=worker, generation=generation, outcome=_dump(outcome))
         if reply["answer"] == "replanned":
             raise Replanned
         return Job.from_json(json.loads(reply["spec"])) if reply["answer"] == "claimed" else None
 
-    def hold(self, ticket: Ticket, generation: int, urgent_lists: Sequence[str]) -> bool:
+    def hold(self, ticket: Ticket, generation: str, urgent_lists: Sequence[str]) -> bool:
         """Keep a message that does not fit yet. False if it is stale, or one of `urgent_lists` has work."""
         return bool(self._call("hold", **vars(ticket), generation=generation, urgent_lists=urgent_lists))
 
     def give_back(self, ticket: Ticket, worker: str, delay_s: float = 0, refusal: str | None = None) -> None:
         self._call("give_back", **vars(ticket), worker=worker, delay_s=delay_s, refusal=refusal and json.dumps(refusal))
 
-    def finish(self, ticket: Ticket, verdict: Verdict, outcome: Outcome) -> State | None:
+    def finish(self, ticket: Ticket, generation: str, verdict: Verdict, outcome: Outcome) -> State | None:
         """End an attempt. Returns the job's state, or None if the attempt no longer counts."""
-        state = self._call("finish", **vars(ticket), verdict=verdict.value, outcome=_dump(outcome))
+        state = self._call(
+            "finish", **vars(ticket), generation=generation, verdict=verdict.value, outcome=_dump(outcome)
+        )
+        if state == "replanned":
+            raise Replanned
         return State(state) if state else None
 
     # Workers and consumers
@@ -275,10 +277,10 @@ class Ledger:
     def release_run(self, run: str, consumer: str) -> None:
         self._call("hold_run", run=run, consumer=consumer, lease_s=0)
 
-    def mark_finished(self, run: str, generation: int, remarks: str = "") -> bool:
+    def mark_finished(self, run: str, generation: str, remarks: str = "") -> bool:
         return bool(self._call("mark_finished", run=run, generation=generation, remarks=json.dumps(remarks)))
 
-    def close(self, run: str, generation: int) -> bool:
+    def close(self, run: str, generation: str) -> bool:
         """Let a finished run go. False if it was resumed meanwhile."""
         return bool(self._call("close", run=run, generation=generation, keep_s=KEEP_S))
 

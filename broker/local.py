@@ -44,6 +44,10 @@ def is_up() -> bool:
     return _SERVER.pid() is not None
 
 
+def has_data() -> bool:
+    return (settings.home() / "redis").is_dir()
+
+
 def start_redis() -> None:
     """Start Redis unless it runs, and wait until it answers. Call with the lock held."""
     _make_private(socket_path().parent)
@@ -90,7 +94,7 @@ def stop_redis(*, forget: bool) -> None:
 
 
 def _find_server() -> str:
-    path = os.pathsep.join([os.environ.get("PATH", os.defpath), os.path.dirname(sys.executable)])
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
     for name in ("redis-server", "valkey-server"):
         if found := shutil.which(name, path=path):
             return os.path.abspath(found)

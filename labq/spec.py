@@ -136,6 +136,11 @@ class Plan:
         """Every parameter of a job, swept and then fixed; seed and dataset aside."""
         return {**job.point, **self.params}
 
+    def data_of(self, job: Job) -> Json:
+        """A job's parameters, dataset and seed, typed."""
+        named = {"dataset": job.dataset, "seed": job.seed}
+        return {name: value.data for name, value in (self.params_of(job) | named).items() if value}
+
     def to_json(self) -> Json:
         return {**asdict(self), "params": _dump_values(self.params)}
 
@@ -178,6 +183,7 @@ class Outcome:
     started: float | None = None  # Unix time
     seconds: float | None = None
     source: str | None = None  # the digest of the frozen source that it ran
+    scored: str | None = None  # a digest of the metrics' definitions that it was read with
 
     def to_json(self) -> Json:
         return {**vars(self), "state": self.state.value}

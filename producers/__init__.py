@@ -1,1 +1,24 @@
-"""The submitting side."""
+"""The submitting side: config -> plan -> submit, and the `labq` command.
+
+Public: `submit`, `submit_function` and the `Run` handle that they return, with its `Status`.
+"""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False  # without importing anything that a file in the user's folder could shadow
+if TYPE_CHECKING:
+    from producers.api import submit, submit_function
+    from producers.handle import Run, Status
+
+__all__ = ["Run", "Status", "submit", "submit_function"]
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'producers' has no attribute {name!r}")
+    from producers.shadowing import own_packages
+
+    with own_packages():
+        from producers import api
+    globals().update({each: getattr(api, each) for each in __all__})
+    return globals()[name]

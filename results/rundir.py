@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 import os
 import re
+import tempfile
 import time
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from labq.commands import Places
 from labq.errors import BadInput
 from labq.files import locked, replacing, write_text
 from labq.spec import Job, Json, Outcome, Plan
@@ -81,6 +83,23 @@ class JobDir:
         except FileNotFoundError:
             return 0
 
+    def stored_outcome(self) -> Outcome:
+        """The accepted outcome, or that of a later attempt which ended before the consumer heard of it."""
+        accepted, last = read_outcome(self.result), self.last_attempt()
+        if accepted and accepted.attempts >= last:
+            return accepted
+        return read_outcome(self.attempt(last).result) or Outcome(attempts=last)
+
+    def accept(self, outcome: Outcome) -> bool:
+        """Make an outcome the job's result. False if it was already."""
+        text = _outcome_text(self.path.name, outcome)
+        with suppress(FileNotFoundError):
+            if self.result.read_bytes() == text.encode():
+                return False
+        self.path.mkdir(exist_ok=True)
+        write_text(self.result, text)
+        return True
+
     def begin_attempt(self, number: int) -> AttemptDir:
         """Create an attempt's directory and point the job's log at it."""
         attempt = self.attempt(number)
@@ -95,8 +114,12 @@ class JobDir:
         return attempt
 
 
+def _outcome_text(job: str, outcome: Outcome) -> str:
+    return json.dumps({"format": FORMAT_VERSION, "job": job, **outcome.to_json()}, indent=1) + "\n"
+
+
 def write_outcome(path: Path, job: str, outcome: Outcome) -> None:
-    write_text(path, json.dumps({"format": FORMAT_VERSION, "job": job, **outcome.to_json()}, indent=1) + "\n")
+    write_text(path, _outcome_text(job, outcome))
 
 
 def read_outcome(path: Path) -> Outcome | None:
@@ -116,12 +139,16 @@ class RunDir:
         """Make the next numbered directory under `root`."""
         root.mkdir(parents=True, exist_ok=True)
         with locked(root / ".labq.lock"):
-            number = max((run.number for run in cls.under(root)), default=-1) + 1
-            run = cls(root / f"{number:05d}-{name}")
+            run = cls.next(root, name)
             run.path.mkdir()
         run.private.mkdir()
         run.jobs.mkdir()
         return run
+
+    @classmethod
+    def next(cls, root: Path, name: str) -> RunDir:
+        number = max((run.number for run in cls.under(root)), default=-1) + 1
+        return cls(root / f"{number:05d}-{name}")
 
     @classmethod
     def under(cls, root: Path) -> list[RunDir]:
@@ -196,6 +223,15 @@ class RunDir:
     def out_of(self, job: Job) -> Path:
         return Path(job.out) if job.out else self.job(job.name).out
 
+    def places(self, plan: Plan, job: Job) -> Places:
+        template = plan.stages[job.stage].template
+        return Places(
+            out=str(self.out_of(job)),
+            source=plan.source,
+            config=str(self.job(job.name).config(template["suffix"])) if template else "",
+            upstream_out={stage: str(self.job(name).out) for stage, name in job.upstream.items()},
+        )
+
     def workdir(self, plan: Plan) -> Path:
         return self.src if plan.frozen else Path(plan.source)
 
@@ -224,6 +260,31 @@ class RunDir:
     def read_plan(self) -> tuple[Plan, list[Job]]:
         with open(self.plan_file, "rb") as file:
             return Plan.from_json(json.loads(next(file))), [Job.from_json(json.loads(line)) for line in file]
+
+    def read_retired(self) -> list[Job]:
+        """Jobs that a resume took out. Their directories stay, and are theirs again if they come back."""
+        path = self.private / "retired.jsonl"
+        return [Job.from_json(json.loads(line)) for line in path.read_bytes().splitlines()] if path.exists() else []
+
+    def write_retired(self, jobs: Iterable[Job]) -> None:
+        with replacing(self.private / "retired.jsonl", durable=True) as file:
+            file.writelines(json.dumps(job.to_json()) + "\n" for job in jobs)
+
+    def beat(self, cluster: str) -> None:
+        """Show, to those who use another broker too, that the run is alive in `cluster`."""
+        write_text(self.private / "heartbeat", cluster)
+
+    def living_in(self, lease_s: float) -> str | None:
+        """The cluster that gave the run a heartbeat within a lease, unless the run has finished."""
+        heartbeat = self.private / "heartbeat"
+        if self.finished.exists() or not heartbeat.exists():
+            return None
+        try:  # by the file server's clock, which stamped the heartbeat
+            with tempfile.NamedTemporaryFile(dir=self.private) as probe:
+                now = os.fstat(probe.fileno()).st_mtime
+        except OSError:
+            now = time.time()
+        return heartbeat.read_text() if now - heartbeat.stat().st_mtime < lease_s else None
 
     def note(self, *events: str) -> None:
         """Add lines to the run's log."""

@@ -81,6 +81,7 @@ function op.finish(a)
   local run = get_run(a.run)
   local job = get_job(run, a.job)
   if is_current(job, a) then
+    if run.generation ~= a.generation then return 'replanned' end -- its metrics may have to be read again
     job.outcome = a.outcome
     end_attempt(run, a.job, job, a.verdict)
   end

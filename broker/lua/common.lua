@@ -39,7 +39,7 @@ local function get_run(id)
   local found = call('HMGET', key, 'settings', 'phase', 'generation', 'cancelled')
   if not found[1] then return nil end
   local run = cjson.decode(found[1])
-  run.id, run.key, run.phase, run.generation, run.cancelled = id, key, found[2], tonumber(found[3]), found[4]
+  run.id, run.key, run.phase, run.generation, run.cancelled = id, key, found[2], found[3], found[4]
   runs[id] = run
   return run
 end

@@ -1,5 +1,5 @@
 -- A run's life: submitting (open, put_jobs, seal), live, finished (its files are written), and closed (its mail is
--- sent, its secrets are gone and its keys expire). A resume opens it again, in its next generation.
+-- sent, its secrets are gone and its keys expire). A resume opens it again, as a new generation.
 
 local function keys_of(run)
   local keys = {run.key}
@@ -12,10 +12,9 @@ end
 function op.open(a)
   local key = 'labq:run:' .. a.run
   if call('EXISTS', key) == 0 then call('UNLINK', unpack(keys_of({key = key}))) end -- it expired a moment ago
-  if call('HGET', key, 'token') ~= a.token then call('HINCRBY', key, 'generation', 1) end
   if (call('HGET', key, 'phase') or 'finished') == 'finished' then call('HSET', key, 'opened', now) end
-  call('HSET', key, 'token', a.token, 'settings', cjson.encode(a.settings), 'about', a.about, 'secrets', a.secrets,
-    'phase', 'submitting', 'seal_by', now + a.lease_s)
+  call('HSET', key, 'generation', a.generation, 'settings', cjson.encode(a.settings), 'about', a.about,
+    'secrets', a.secrets, 'phase', 'submitting', 'seal_by', now + a.lease_s)
   call('HDEL', key, 'cancelled', 'sweep', 'remarks')
   call('DEL', key .. ':refusals')
   local run = get_run(a.run)
@@ -57,9 +56,12 @@ function op.put_jobs(a)
   for _, new in ipairs(a.jobs) do
     local job = get_job(run, new.name)
     if job and not FINAL[job.state] then
-      if job.drop then
-        job.drop, job.cancel = nil, nil
-        put_job(run, new.name, job)
+      job.drop, job.cancel = nil, nil
+      put_job(run, new.name, job)
+      if job.state == 'queued' and job.list ~= run.list then -- the run has a new queue or priority
+        call('LREM', job.list, 0, job.message)
+        job.message, job.list = message_for(run, new.name, job), run.list
+        publish(run, new.name, job)
       end
     elseif new.state then
       if job then count(run, job.state, -1) end
@@ -149,7 +151,7 @@ end
 -- One consumer at a time holds a run. Takes or renews the hold; a lease of 0 gives it up.
 function op.hold_run(a)
   local run = get_run(a.run)
-  if not run then return false end
+  if not run or call('SISMEMBER', 'labq:runs', a.run) == 0 then return false end
   local holder = call('HMGET', run.key, 'consumer', 'consumer_until')
   if holder[1] ~= a.consumer and tonumber(holder[2] or 0) > now then return false end
   call('HSET', run.key, 'consumer', a.consumer, 'consumer_until', now + a.lease_s)

@@ -1,0 +1,67 @@
+"""`labq down`: stopping what was started on demand, in an order that leaves every run finished and resumable."""
+
+from __future__ import annotations
+
+import signal
+import time
+from collections.abc import Callable
+
+from broker import cluster, local, ondemand
+from broker.keeper import other_clients
+from broker.ledger import Ledger
+
+_PATIENCE_S = 30
+
+
+def take_down(say: Callable[[str], None]) -> None:
+    if not cluster.is_local():
+        say("Stopped this host's on-demand consumer." if _stop(ondemand.consumer()) else "Nothing was started here.")
+        return
+    if not (ledger := cluster.connect_if_used()):
+        say("The local cluster is not running.")
+        return
+    if not cluster.standing_workers(ledger):
+        _end_runs(ledger, say)
+    _stop(ondemand.keeper())  # first, as it starts the others again
+    try:
+        _stop(ondemand.worker())
+        if not cluster.standing_workers(ledger) or not ledger.open_runs():
+            _stop(ondemand.consumer())
+        _wait(lambda: not other_clients(ledger), 2)  # a producer may still be printing its table
+        with local.lock():
+            if not other_clients(ledger):
+                local.stop_redis(forget=not ledger.open_runs())
+    finally:
+        if local.is_up():
+            ondemand.keeper().ensure()
+    say("Redis stays, since a worker, Flower or a command is attached." if local.is_up() else "Stopped.")
+
+
+def _end_runs(ledger: Ledger, say: Callable[[str], None]) -> None:
+    entries = list(filter(None, map(ledger.entry, ledger.open_runs())))
+    for entry in entries:
+        if ledger.cancel_run(entry.id, "`labq down` stopped the cluster"):
+            say(f"Cancelled {entry.dir}; `labq resume` goes on with it.")
+
+    def have_finished() -> bool:
+        return all(not (standing := ledger.standing(entry.id)) or standing.phase == "finished" for entry in entries)
+
+    grace_s = max((entry.plan.policy.grace_s for entry in entries), default=0)
+    _wait(have_finished, grace_s + ledger.lease_s + _PATIENCE_S)
+
+
+def _stop(daemon: ondemand.Daemon) -> bool:
+    """Says whether it was running."""
+    if not daemon.pid():
+        return False
+    daemon.signal(signal.SIGTERM)
+    if not daemon.wait_gone(_PATIENCE_S):
+        daemon.signal(signal.SIGKILL)
+        daemon.wait_gone(_PATIENCE_S)
+    return True
+
+
+def _wait(condition: Callable[[], bool], timeout_s: float) -> None:
+    deadline = time.monotonic() + timeout_s
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)

@@ -1,0 +1,31 @@
+"""Submitting from Python."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from producers.handle import Run, Status
+from producers.planning import plan_function, plan_grid
+from producers.start import start
+
+__all__ = ["Run", "Status", "submit", "submit_function"]
+
+
+def submit(config: str | os.PathLike[str] | Mapping[str, Any]) -> Run:
+    """Submit a grid config, given as a path or as a dict, and return at once.
+
+    Raises `labq.errors.BadInput` or `labq.errors.NoBroker`, with nothing created.
+    """
+    return start(plan_grid(config), say=_warn)
+
+
+def submit_function(function: str, /, **kwargs: Any) -> Run:
+    """Submit one call of `pkg.mod.fn(**kwargs)`, with the current directory as its project."""
+    return start(plan_function(function, kwargs, settings={}), say=_warn)
+
+
+def _warn(note: str) -> None:
+    warnings.warn(note, stacklevel=4)

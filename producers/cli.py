@@ -1,0 +1,81 @@
+"""The `labq` command: its list of verbs, and how errors become one line and an exit code."""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib import import_module
+
+import click
+
+import labq
+from labq.errors import ExitCode, LabqError
+from producers.terminal import say
+
+# A verb's module is imported only when it is used, so that `status` does not wait for the config reader.
+VERBS = {
+    "grid": "submit",
+    "run": "single",
+    "call": "single",
+    "resume": "submit",
+    "status": "status",
+    "cancel": "control",
+    "down": "control",
+}
+_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 80}
+
+
+def _command(verb: str) -> click.Command:
+    command: click.Command = getattr(import_module(f"producers.commands.{VERBS[verb]}"), verb)
+    return command
+
+
+class _Verbs(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(VERBS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return _command(cmd_name) if cmd_name in VERBS else None
+
+
+@click.group(cls=_Verbs, context_settings=_SETTINGS)
+@click.version_option(labq.__version__, message="labq %(version)s")
+def root() -> None:
+    """Run experiments on your GPU machines, and get the finished table.
+
+    \b
+      labq grid sweep.yaml            run a sweep and print its table
+      labq grid sweep.yaml --resume   run only what has not succeeded
+      labq run -- python train.py     one job, with no config
+
+    LABQ_BROKER names a shared Redis. Without it, a private cluster starts on
+    this host when it is needed.
+    """
+
+
+def main(verb: str | None = None) -> None:
+    """Run `labq`, or one verb as if it were the program."""
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        if verb:
+            name = f"python -m producers.{verb}"
+            code = _command(verb).main(prog_name=name, standalone_mode=False, **_SETTINGS)  # type: ignore[call-overload]
+        else:
+            code = root.main(prog_name="labq", standalone_mode=False)
+        sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+        code = error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        code = ExitCode.INTERRUPTED
+    except LabqError as error:
+        say(f"labq: {error}")
+        code = error.exit_code
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = ExitCode.FAILED
+    except OSError as error:
+        say(f"labq: {error}")
+        code = ExitCode.FAILED
+    sys.exit(int(code or 0))

@@ -1,0 +1,105 @@
+"""The verbs that run one job with no config file."""
+
+from __future__ import annotations
+
+import json
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from broker import cluster, ondemand
+from labq.errors import BadInput, ExitCode, JobFailed
+from labq.values import Value
+from producers import locate
+from producers.commands.submit import see_through, show_plan, submit_options
+from producers.config import parse_value
+from producers.config.fields import unexpand
+from producers.planning import plan_command, plan_function
+from producers.progress import Watcher, sum_up
+from producers.start import start
+from producers.terminal import say, short_path
+
+_gpus = click.option("--gpus", type=click.IntRange(min=0), metavar="N", help="Cards for the job. Default: one, if any.")
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@_gpus
+@click.option("--name", help="The run's name. Default: the script's.")
+@submit_options
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(
+    command: Sequence[str],
+    gpus: int | None,
+    name: str | None,
+    overrides: Sequence[str],
+    dry_run: bool,
+    as_json: bool,
+    detach: bool,
+    fail_fast: bool,
+) -> ExitCode:
+    """Run one command as a job, and show its output.
+
+    \b
+      labq run -- python train.py --epochs 3 --out {out}
+      labq run --gpus 2 --set timeout=1h --detach -- python train.py
+    """
+    submission = plan_command(command, name=name, settings=_settings(gpus), overrides=overrides)
+    if dry_run:
+        return show_plan(submission, as_json)
+    handle = start(submission, say)
+    if detach:
+        return see_through(handle, detach)
+    locate.remember(handle.dir.parent)
+    say(f"Run directory: {short_path(handle.dir)}")
+    view = handle._view
+    code = Watcher(view, handle._ledger, echo=sys.stdout).wait()
+    sum_up(view, table=any(outcome.metrics for outcome in view.outcomes.values()))
+    return code
+
+
+@click.command()
+@_gpus
+@click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Set a config key, such as queue.")
+@click.argument("function")
+@click.argument("arguments", nargs=-1, metavar="[KEY=VALUE]...")
+def call(function: str, arguments: Sequence[str], gpus: int | None, overrides: Sequence[str]) -> ExitCode:
+    """Print what a function returns on a worker. Leaves no run directory.
+
+    \b
+      labq call torch.cuda.get_device_name
+      labq call model.count_parameters width=128
+    """
+    # Workers on other hosts see the project, and not this host's temporary files.
+    place = ondemand.private_home() if cluster.is_local() else Path.cwd()
+    with tempfile.TemporaryDirectory(prefix=".labq-call-", dir=place, ignore_cleanup_errors=True) as output:
+        Path(output).chmod(place.stat().st_mode)
+        settings = {**_settings(gpus), "snapshot": False, "output": unexpand(output), "priority": "high"}
+        handle = start(plan_function(function, _keywords(arguments), settings=settings, overrides=overrides), say)
+        view = handle._view
+        code = Watcher(view, handle._ledger, echo=sys.stderr).wait()
+        outcome = view.outcome(view.jobs[0])
+        if code is ExitCode.FAILED:
+            raise JobFailed(f"{function} did not return: {outcome.cause}")
+        returned = view.run.job(view.jobs[0].name).attempt(outcome.attempts).returned
+        if code is ExitCode.OK and returned.exists():  # it may have called sys.exit(0)
+            said = json.loads(returned.read_bytes())
+            print(said["value"] if isinstance(said["value"], str) else said["repr"])
+        return code
+
+
+def _settings(gpus: int | None) -> dict[str, Any]:
+    return {} if gpus is None else {"resources": {"gpus": gpus}}
+
+
+def _keywords(arguments: Sequence[str]) -> dict[str, Value]:
+    keywords = {}
+    for argument in arguments:
+        key, equals, text = argument.partition("=")
+        if not equals or not key or key in keywords:
+            raise BadInput(f"Cannot use the argument {argument!r}. Write each one once, as key=value.")
+        keywords[key] = parse_value(text)
+    return keywords

@@ -1,0 +1,131 @@
+"""`labq status`: the runs, or one run's jobs."""
+
+from __future__ import annotations
+
+import json
+import math
+import time
+from pathlib import Path
+
+import click
+
+from broker import cluster
+from broker.ledger import Ledger
+from labq.errors import LabqError
+from labq.spec import Job, Json, Outcome
+from labq.states import State
+from producers import locate
+from producers.handle import status_of
+from producers.placement import why_waiting
+from producers.terminal import print_columns, say, short_path, spell_seconds
+from results.outputs import read_finished, spell_counts
+from results.rundir import RunDir
+from results.view import RunView
+
+
+@click.command()
+@click.argument("run", required=False)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def status(run: str | None, as_json: bool) -> None:
+    """List the runs, or the jobs of RUN and why each waits.
+
+    RUN is a run directory, or its number or name under the output root.
+    """
+    found = locate.find_run(run) if run else None
+    ledger = cluster.connect_if_used()
+    if found:
+        _show_jobs(RunView(found, ledger), as_json)
+    else:
+        _show_runs(ledger, as_json)
+
+
+def _show_runs(ledger: Ledger | None, as_json: bool) -> None:
+    runs = locate.known_runs()
+    if ledger:
+        entries = filter(None, map(ledger.entry, ledger.open_runs()))
+        runs += [run for entry in entries if (run := RunDir(entry.dir)) not in runs and run.is_run()]
+    rows = []
+    for run in runs:
+        try:
+            rows.append(_run_row(run, ledger))
+        except LabqError as error:
+            say(str(error))
+    if as_json:
+        print(json.dumps(rows, indent=1))
+    elif not rows:
+        say("No runs here. Start one with `labq grid CONFIG`, or name a run directory.")
+    else:
+        cells = [[short_path(Path(row["dir"])), row["user"], row["state"], spell_counts(row["counts"])] for row in rows]
+        print_columns(["run", "user", "state", "jobs"], cells)
+
+
+def _run_row(run: RunDir, ledger: Ledger | None) -> Json:
+    """From a count that is at hand, where there is one: a run may have a million jobs."""
+    info = run.read_info()
+    if finished := read_finished(run):
+        state, counts = finished
+    elif (standing := ledger and ledger.standing(info["id"])) and standing.phase != "finished":
+        state, counts = "running", standing.counts
+    else:
+        view = RunView(run, ledger)
+        view.refresh()
+        state, counts = status_of(view).state, view.counts()
+    return {
+        "dir": str(run.path),
+        "number": run.number,
+        **{key: info[key] for key in ("name", "user", "created")},
+        "state": state,
+        "counts": {each.value: counts.get(each, 0) for each in State},
+    }
+
+
+def _show_jobs(view: RunView, as_json: bool) -> None:
+    view.refresh()
+    reasons = why_waiting(view, view.ledger) if view.ledger and view.standing else {}
+    rows = [_job_row(view, job, reasons) for job in view.jobs]
+    summed = status_of(view)
+    if as_json:
+        print(json.dumps({"dir": str(view.run.path), **vars(summed), "jobs": rows}, indent=1))
+        return
+    cells = [
+        [
+            row["job"],
+            row["state"],
+            str(row["attempts"] or ""),
+            (row["host"] or "") + "".join(f":{gpu}" for gpu in row["gpus"]),
+            "" if row["seconds"] is None else spell_seconds(row["seconds"]),
+            row["reason"] or "",
+        ]
+        for row in rows
+    ]
+    print_columns(["job", "state", "try", "where", "time", "note"], cells)
+    say(f"{short_path(view.run.path)}: {summed.state} ({spell_counts(view.counts())})")
+    if summed.state == "interrupted":
+        say(f"No broker has it. To go on: labq resume {short_path(view.run.path, quoted=True)}")
+
+
+def _job_row(view: RunView, job: Job, reasons: dict[str, str]) -> Json:
+    outcome = view.outcome(job)
+    has_run = outcome.state not in (State.WAITING, State.QUEUED)
+    running = outcome.state is State.RUNNING and outcome.started
+    return {
+        "job": job.name,
+        "stage": job.stage,
+        "params": view.plan.data_of(job),
+        "state": outcome.state.value,
+        "attempts": outcome.attempts,
+        "host": outcome.host if has_run else None,
+        "gpus": outcome.gpus if has_run else [],
+        "seconds": max(0, round(time.time() - running, 3)) if running else outcome.seconds if has_run else None,
+        "metrics": {name: number if math.isfinite(number) else str(number) for name, number in outcome.metrics.items()},
+        "reason": outcome.cause if has_run else _why_it_waits(view, job, reasons),
+    }
+
+
+def _why_it_waits(view: RunView, job: Job, reasons: dict[str, str]) -> str | None:
+    if not view.standing:
+        return None
+    for parent in filter(None, (job.after, job.behind)):
+        if not view.outcomes.get(parent, Outcome()).state.is_final:
+            return f"after {parent}"
+    return reasons.get(job.stage, "for a free slot")

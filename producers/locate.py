@@ -1,0 +1,77 @@
+"""From what a user types for RUN or JOB to the run or the job."""
+
+from __future__ import annotations
+
+import difflib
+import hashlib
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from broker import ondemand, settings
+from labq.errors import BadInput, MachineFault
+from labq.files import write_text
+from labq.spec import Job
+from producers.terminal import short_path
+from results.rundir import RunDir
+
+
+def remember(root: Path) -> None:
+    """Note an output root, so that commands typed in this directory find its runs by number."""
+    if root not in (roots := output_roots()):
+        with suppress(OSError, MachineFault):
+            ondemand.private_home()
+            _memo().parent.mkdir(exist_ok=True)
+            write_text(_memo(), "\0".join(map(str, [*roots[1:], root])))
+
+
+def output_roots() -> list[Path]:
+    """`runs`, and the others that were submitted to from this directory."""
+    try:
+        return [Path.cwd() / "runs", *map(Path, _memo().read_text(encoding="utf-8").split("\0"))]
+    except OSError:
+        return [Path.cwd() / "runs"]
+
+
+def _memo() -> Path:
+    return settings.home() / "outputs" / hashlib.sha256(os.getcwdb()).hexdigest()[:16]
+
+
+def known_runs(roots: Sequence[Path] | None = None) -> list[RunDir]:
+    return [run for root in roots or output_roots() for run in RunDir.under(root) if run.is_run()]
+
+
+def find_run(text: str, roots: Sequence[Path] | None = None) -> RunDir:
+    """A run directory; or under the output roots, a run's number, or the latest run of a name."""
+    if (run := RunDir(Path(os.path.abspath(os.path.expanduser(text))))).is_run():
+        return run
+    runs = known_runs(roots)
+    found = [run for run in runs if text == run.path.name or (text.isdecimal() and int(text) == run.number)]
+    latest = {run.path.parent: run for run in found or [run for run in runs if _name(run) == text]}
+    if len(latest) == 1:
+        return latest.popitem()[1]
+    if latest:
+        raise BadInput(f"{text} could be {' or '.join(short_path(run.path) for run in latest.values())}. Name one.")
+    where = " or ".join(map(short_path, roots or output_roots()))
+    near = difflib.get_close_matches(text, [_name(run) for run in runs], n=1)
+    advice = f"Did you mean {near[0]}?" if near else "Give a run directory, or see `labq status`."
+    raise BadInput(f"There is no run {text} in {where}. {advice}")
+
+
+def find_job(run: RunDir, text: str) -> Job:
+    """The job of that name, or the only one whose name contains it."""
+    jobs = run.read_plan()[1]
+    found = [job for job in jobs if job.name == text] or [job for job in jobs if text in job.name]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        names = ", ".join(job.name for job in found[:3]) + ", ..." * (len(found) > 3)
+        raise BadInput(f"{text} fits {len(found):,} jobs ({names}). Name one.")
+    near = difflib.get_close_matches(text, [job.name for job in jobs[:10_000]], n=1)
+    advice = f"Did you mean {near[0]}?" if near else f"`labq status {run.number}` lists them."
+    raise BadInput(f"{short_path(run.path)} has no job {text}. {advice}")
+
+
+def _name(run: RunDir) -> str:
+    return run.path.name.partition("-")[2]

@@ -1,0 +1,143 @@
+"""Waiting for a run in a terminal: progress and failures on stderr, and the closing table on stdout."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from textwrap import indent
+from typing import TextIO
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from broker import settings
+from broker.ledger import Ledger
+from labq.errors import ExitCode, NoBroker
+from labq.spec import MAIN_STAGE, Outcome
+from labq.states import State
+from producers.handle import follow
+from producers.placement import why_waiting
+from producers.tailing import Echo
+from producers.terminal import say, short_path, spell_seconds
+from results.logs import tail
+from results.outputs import spell_counts
+from results.tables import brief
+from results.view import RunView
+
+_PLAIN_EVERY_S = 10  # between progress lines in a pipe
+_EXPLAIN_EVERY_S = 2
+_MAX_CAUSES = 10
+
+
+class Watcher:
+    def __init__(self, view: RunView, ledger: Ledger, *, echo: TextIO | None = None) -> None:
+        """With `echo`, the output of the run's only job goes there, in place of progress and failures."""
+        self._view = view
+        self._stream = echo
+        self._echo: Echo | None = None
+        self._ledger = ledger
+        self._began = self._plain_at = self._explained_at = time.monotonic()
+        self._ended_before: int | None = None
+        self._causes: set[str | None] = set()
+        self._said: set[str] = set()
+        self._bar = Progress(
+            BarColumn(bar_width=20),
+            TextColumn("{task.description}", markup=False),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+            disable=bool(echo) or not sys.stderr.isatty(),
+        )
+        self._task = self._bar.add_task("", total=None)
+
+    def wait(self) -> ExitCode:
+        """Follow the run to its end. Ctrl-C cancels it."""
+        try:
+            self._follow()
+        except KeyboardInterrupt:
+            self._ledger.cancel_run(self._view.id, f"{settings.user()} interrupted the run")
+            say("Cancelling. Running jobs get their grace; Ctrl-C again stops waiting for them.")
+            self._follow()
+            return ExitCode.INTERRUPTED
+        return ExitCode.OK if all(state.is_good for state in self._view.counts()) else ExitCode.FAILED
+
+    def _follow(self) -> None:
+        if not self._bar.disable:
+            self._bar.start()
+        try:
+            for news in follow(self._view, self._ledger):
+                if isinstance(news, NoBroker):
+                    self._say_once({f"{news} Still waiting."})
+                    continue
+                if self._stream:
+                    self._echo = self._echo or Echo(self._view.run.job(self._view.jobs[0].name), self._stream)
+                    self._echo.catch_up()
+                else:
+                    self._show_failures(news)
+                    self._show_progress()
+                with suppress(NoBroker):
+                    self._explain()
+        finally:
+            if not self._bar.disable:
+                self._bar.stop()
+
+    def _show_failures(self, moved: Mapping[str, Outcome]) -> None:
+        for name, outcome in moved.items():
+            if outcome.state is State.FAILED and outcome.cause not in self._causes and len(self._causes) < _MAX_CAUSES:
+                self._causes.add(outcome.cause)
+                log = self._view.run.job(name).log
+                lines = f"nearest:\n{indent(outcome.hint, '  ')}" if outcome.hint else tail(log, 8)
+                say(f"{name} failed: {outcome.cause}\n" + indent(f"{lines}\nlog: {short_path(log)}".lstrip(), "    "))
+
+    def _show_progress(self) -> None:
+        if not (standing := self._view.standing):
+            return
+        counts, total = standing.counts, len(self._view.jobs)
+        ended = sum(count for state, count in counts.items() if state.is_final)
+        ran = counts[State.SUCCEEDED] + counts[State.FAILED] + counts[State.PRUNED]
+        if self._ended_before is None:
+            self._ended_before = ran
+        elapsed = time.monotonic() - self._began
+        shown = {state: counts[state] for state in (State.RUNNING, State.FAILED)}
+        parts = [f"{ended:,}/{total:,} jobs", spell_counts(shown), f"{spell_seconds(elapsed)} so far"]
+        if ran > self._ended_before and ended < total:
+            parts.append(f"ETA {spell_seconds(elapsed / (ran - self._ended_before) * (total - ended))}")
+        line = ", ".join(filter(None, parts))
+        self._bar.update(self._task, description=line, completed=ended, total=total)
+        # A log of a night's run gets a line each ten seconds at first, and fewer as it goes on.
+        if self._bar.disable and time.monotonic() - self._plain_at > max(_PLAIN_EVERY_S, elapsed / 20):
+            self._plain_at = time.monotonic()
+            say(line)
+
+    def _explain(self) -> None:
+        if time.monotonic() - self._explained_at > _EXPLAIN_EVERY_S:
+            reasons = why_waiting(self._view, self._ledger)
+            self._say_once({f"Waiting{f' ({s})' * (s != MAIN_STAGE)}: {why}." for s, why in reasons.items()})
+            self._explained_at = time.monotonic()
+
+    def _say_once(self, lines: set[str]) -> None:
+        for line in sorted(lines - self._said):
+            say(line)
+        self._said = lines
+
+
+def sum_up(view: RunView, *, table: bool = True) -> None:
+    counts, run = view.counts(), view.run
+    if table and (counts[State.SUCCEEDED] or counts[State.PRUNED]):
+        print(brief(view.plan, view.jobs, view.outcomes).as_text(), flush=True)
+    causes = Counter(outcome.cause for outcome in view.outcomes.values() if outcome.state is State.FAILED)
+    for cause, count in causes.most_common(_MAX_CAUSES):
+        say(f"{count:,} failed: {cause}")
+    if view.standing and view.standing.cancelled:
+        say(f"Cancelled: {view.standing.cancelled}.")
+    if view.standing and view.standing.remarks:
+        say(view.standing.remarks[0].upper() + view.standing.remarks[1:])
+    took = f" in {spell_seconds(view.standing.age_s)}" if view.standing else ""
+    say(f"{spell_counts(counts)}{took}. Table: {short_path(run.summary_csv)}")
+    if causes:
+        say(f"Errors: {short_path(run.error_file)}")
+    if not all(state.is_good for state in counts):
+        say(f"To run the rest: labq resume {short_path(run.path, quoted=True)}")

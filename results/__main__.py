@@ -1,0 +1,5 @@
+"""`python -m results`: the results consumer."""
+
+from results.consumer import main
+
+main()

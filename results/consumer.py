@@ -1,0 +1,106 @@
+"""The results consumer. It holds the runs that it can write to, and wakes their followers when they change."""
+
+from __future__ import annotations
+
+import logging
+import os
+import secrets
+import signal
+import socket
+import sys
+import time
+from contextlib import suppress
+
+from broker import cluster, settings
+from broker.ledger import Ledger
+from labq.errors import LabqError, NoBroker
+from results.follower import Follower
+from results.rundir import RunDir
+
+logger = logging.getLogger("labq.consumer")
+
+
+class Consumer:
+    def __init__(self, ledger: Ledger) -> None:
+        kind = "on-demand" if settings.is_on_demand() else "standing"
+        self.id = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(3)}:{kind}"
+        self.stopping = False
+        self._ledger = ledger
+        self._followers: dict[str, Follower] = {}
+        self._passed_over: set[str] = set()  # until the next heartbeat
+
+    def run(self) -> None:
+        cursor, reachable = None, True
+        tick_s, idle_s = settings.tick_s(), settings.idle_s()
+        tick_at = busy_at = time.monotonic()
+        while not self.stopping:
+            try:
+                if time.monotonic() >= tick_at:
+                    tick_at = time.monotonic() + tick_s
+                    self._tick()
+                changed, cursor = self._ledger.events(cursor, min(0.25, tick_at - time.monotonic()))
+                for run in changed:
+                    self._attend(run)
+                reachable = True
+            except NoBroker as error:
+                if reachable:
+                    logger.warning("%s", error)
+                reachable = False
+                time.sleep(tick_s / 2)
+            if any(follower.is_alive() for follower in self._followers.values()):
+                busy_at = time.monotonic()
+            elif settings.is_on_demand() and time.monotonic() - busy_at > idle_s:
+                break
+            time.sleep(0.01)  # lets a burst of events become one read
+        self._leave()
+
+    def _tick(self) -> None:
+        """Reap, renew the holds, and look at every open run: an event may have been missed."""
+        runs = self._ledger.tick(self.id).runs
+        self._passed_over.clear()
+        for run, follower in list(self._followers.items()):
+            if not (run in runs and follower.is_alive() and self._ledger.hold_run(run, self.id)):
+                self._followers.pop(run).dismiss()
+        for run in runs.keys() - self._followers.keys():
+            self._attend(run)
+
+    def _attend(self, run: str) -> None:
+        if (follower := self._followers.get(run)) and follower.is_alive():
+            follower.wake.set()
+        elif run not in self._passed_over:
+            self._passed_over.add(run)
+            standing = self._ledger.standing(run)
+            entry = self._ledger.entry(run) if standing and (follower or not standing.held) else None
+            if entry and _is_within_reach(RunDir(entry.dir)) and self._ledger.hold_run(run, self.id):
+                self._followers[run] = Follower(self._ledger, entry)
+                self._followers[run].start()
+
+    def _leave(self) -> None:
+        for follower in self._followers.values():
+            follower.dismiss()
+        with suppress(NoBroker):
+            for run, follower in self._followers.items():
+                follower.join(5)
+                self._ledger.release_run(run, self.id)
+            self._ledger.leave(self.id)
+
+
+def _is_within_reach(run: RunDir) -> bool:
+    # The local cluster has no other consumer to leave a run to, so this one takes it and says what is wrong.
+    return cluster.is_local() or (os.access(run.info, os.R_OK) and os.access(run.path, os.W_OK))
+
+
+def main() -> None:
+    if sys.argv[1:]:
+        print("usage: python -m results\n\nThe results consumer. It takes no arguments; LABQ_BROKER names its Redis.")
+        sys.exit(0 if sys.argv[1] in ("-h", "--help") else 2)
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    try:
+        consumer = Consumer(cluster.connect())
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: setattr(consumer, "stopping", True))
+        logger.info("consuming the results of %s", cluster.name())
+        consumer.run()
+    except LabqError as error:
+        print(f"labq: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)

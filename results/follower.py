@@ -1,0 +1,155 @@
+"""The consumer's work on one run, in a thread of its own, so that one slow disk or mail server delays no other run."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+import time
+from contextlib import suppress
+
+from broker import cluster, settings
+from broker.ledger import Ledger, RunEntry, Standing
+from labq.errors import LabqError, NoBroker
+from labq.spec import Outcome
+from results import outputs
+from results.mail import compose
+from results.rundir import RunDir
+from results.smtp import MailError, deliver
+from results.view import RunView
+
+logger = logging.getLogger("labq.consumer")
+
+MAIL_RETRY_S = (2, 10, 30, 60, 120, 300, 600, 1800)  # the pauses between tries, about 50 minutes in all
+
+
+class Follower(threading.Thread):
+    def __init__(self, ledger: Ledger, entry: RunEntry) -> None:
+        super().__init__(name=entry.label, daemon=True)
+        self.wake = threading.Event()
+        self._ledger = ledger
+        self._id = entry.id
+        self._run = RunDir(entry.dir)
+        self._dismissed = threading.Event()
+        self._unrecorded: dict[str, Outcome] = {}
+        self._stale_tables = True
+        self._tables_at = self._beat_at = 0.0
+        self._complaint = ""
+        self._mailed: str | None = None  # the generation whose mail needs no further try
+
+    def dismiss(self) -> None:
+        self._dismissed.set()
+        self.wake.set()
+
+    def run(self) -> None:
+        view = None
+        while not self._dismissed.is_set():
+            self.wake.clear()
+            try:
+                try:
+                    view = view or RunView(self._run, self._ledger)
+                    if self._step(view):
+                        return
+                except NoBroker:
+                    raise
+                except Exception as error:  # one bad run must not stop the consumer, or stay open for ever
+                    if self._give_up_on(error):
+                        return
+            except NoBroker:
+                pass
+            self._dismissed.wait(0.02)  # lets a burst of events become one step
+            self.wake.wait(settings.tick_s() / 2)
+
+    def _step(self, view: RunView) -> bool:
+        """Returns whether the run needs nothing more."""
+        self._unrecorded.update(view.refresh())
+        if not (standing := view.standing):
+            return True
+        if standing.sweeping:
+            self._ledger.sweep(self._id)
+        if not standing.done and not standing.cancelled and self._run.abort.exists():
+            self._ledger.cancel_run(self._id, "abort.txt asked the run to stop")
+        if time.monotonic() >= self._beat_at:
+            self._run.beat(cluster.name())
+            self._beat_at = time.monotonic() + settings.tick_s()
+        self._stale_tables |= bool(self._unrecorded)
+        outputs.record(view, self._unrecorded)
+        self._unrecorded = {}
+        if standing.done:
+            return self._finish(view, standing)
+        if self._stale_tables and (began := time.monotonic()) >= self._tables_at:
+            outputs.write_tables(view)
+            self._stale_tables = False
+            # Tables cost time in proportion to the run. Spending a tenth on them keeps the cost per job flat.
+            self._tables_at = time.monotonic() + max(0.5, 10 * (time.monotonic() - began))
+        return False
+
+    def _finish(self, view: RunView, standing: Standing) -> bool:
+        if standing.phase != "finished":
+            outputs.write_tables(view)
+            outputs.write_errors(view)
+            remarks = self._mail(view, standing)
+            with self._run.lock():
+                now = self._ledger.standing(self._id)
+                if not now or now.generation != standing.generation:
+                    return False
+                outputs.write_finished(view)
+                self._ledger.mark_finished(self._id, standing.generation, remarks)
+            logger.info("finished %s", self.name)
+        for pause_s in MAIL_RETRY_S:
+            if self._mailed == standing.generation:
+                break
+            if self._is_interrupted(standing, pause_s):
+                return False
+            self._mail(view, standing)
+        return self._ledger.close(self._id, standing.generation)
+
+    def _is_interrupted(self, standing: Standing, pause_s: float) -> bool:
+        """Wait, unless the run is resumed or passes to another consumer."""
+        deadline = time.monotonic() + pause_s
+        while time.monotonic() < deadline and not self._dismissed.is_set():
+            if self.wake.wait(deadline - time.monotonic()):
+                self.wake.clear()
+                now = self._ledger.standing(self._id)
+                if not now or now.generation != standing.generation:
+                    return True
+        return self._dismissed.is_set()
+
+    def _mail(self, view: RunView, standing: Standing) -> str:
+        """Try once to send the run's mail. Returns what the producer should hear of it."""
+        entry = self._ledger.entry(self._id)
+        if self._mailed == standing.generation or not entry or not (mail := entry.secrets.mail):
+            self._mailed = standing.generation
+            return ""
+        # On the local cluster the submitter's settings count, whichever of her commands started this consumer.
+        submitter = entry.secrets.base_env or {}
+        again = False
+        try:
+            message = compose(self._run, view.label, view.plan, view.jobs, view.outcomes, standing.age_s)
+            deliver(message, mail, submitter if "LABQ_SMTP_HOST" in submitter else os.environ)
+            remark = f"mailed {', '.join(mail.to)}"
+        except Exception as error:  # mail never fails a run
+            again = isinstance(error, MailError) and error.temporary
+            remark = f"mail was not sent{', and will be tried again' if again else ''}: {error}"
+        if not again:
+            self._mailed = standing.generation
+        logger.info("%s: %s", self.name, remark)
+        with suppress(OSError):
+            self._run.note(remark)
+        return remark
+
+    def _give_up_on(self, error: Exception) -> bool:
+        """End a run whose files cannot be written once its jobs have ended. Until then, the fault may be mended."""
+        gone = not self._run.is_run()
+        complaint = f"{self._run.path} is gone" if gone else f"its files could not be written: {error}"
+        if complaint != self._complaint:
+            logger.error("%s: %s", self.name, complaint, exc_info=not isinstance(error, (OSError, LabqError)))
+            self._complaint = complaint
+        # An unmounted file system takes the output root with it; a deleted run usually leaves it.
+        if gone and (cluster.is_local() or self._run.path.parent.is_dir()):
+            self._ledger.cancel_run(self._id, "its run directory was deleted")
+        standing = self._ledger.standing(self._id)
+        if standing and standing.done and not (gone and not standing.cancelled and not cluster.is_local()):
+            self._ledger.mark_finished(self._id, standing.generation, complaint)
+            return self._ledger.close(self._id, standing.generation)
+        return not standing

@@ -1,0 +1,67 @@
+"""The files that follow from a run's outcomes. Writing them again changes nothing."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+
+from labq.files import write_text
+from labq.spec import Outcome
+from labq.states import State
+from results.failures import error_report
+from results.rundir import RunDir
+from results.tables import results_table, summary_table, write_csv
+from results.view import RunView
+
+
+def spell_counts(counts: Mapping[State, int]) -> str:
+    return ", ".join(f"{counts[state]:,} {state}" for state in State if counts.get(state))
+
+
+def verdict_of(counts: Counter[State]) -> str:
+    if counts[State.FAILED]:
+        return "failed"
+    return "cancelled" if counts[State.CANCELLED] or counts[State.SKIPPED] else "succeeded"
+
+
+def record(view: RunView, moved: Mapping[str, Outcome]) -> None:
+    """Give each job that has ended its result.json and its line in the run's log."""
+    events = []
+    for name, outcome in moved.items():
+        never_started = outcome.state is State.CANCELLED and not outcome.attempts
+        if outcome.state.is_final and not never_started and view.run.job(name).accept(outcome):
+            where = f" on {outcome.host}, attempt {outcome.attempts}" if outcome.host else ""
+            events.append(f"{name} {outcome.state}{where}" + (f": {outcome.cause}" if outcome.cause else ""))
+    if events:
+        view.run.note(*events)
+
+
+def write_tables(view: RunView) -> None:
+    write_csv(view.run.results_csv, results_table(view.plan, view.jobs, view.outcomes))
+    write_csv(view.run.summary_csv, summary_table(view.plan, view.jobs, view.outcomes))
+
+
+def write_errors(view: RunView) -> None:
+    if report := error_report(view.run, view.jobs, view.outcomes):
+        write_text(view.run.error_file, report)
+    else:
+        view.run.error_file.unlink(missing_ok=True)
+
+
+def write_finished(view: RunView) -> None:
+    """The mark that all else is written."""
+    counts = view.counts()
+    line = f"{verdict_of(counts)}: {spell_counts(counts)}"
+    view.run.note(f"finished, {line}")
+    write_text(view.run.finished, f"{line}\n{time.strftime('%Y-%m-%dT%H:%M:%S%z')}\n")
+
+
+def read_finished(run: RunDir) -> tuple[str, dict[State, int]] | None:
+    """The verdict and the counts of a finished run."""
+    try:
+        verdict, _, counts = run.finished.read_text().partition("\n")[0].partition(": ")
+        pairs = (part.split() for part in counts.split(", "))
+        return verdict, {State(state): int(number.replace(",", "")) for number, state in pairs}
+    except (FileNotFoundError, ValueError):
+        return None

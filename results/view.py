@@ -1,0 +1,76 @@
+"""A run as it stands: its plan from the run directory, and its outcomes from the ledger or, failing that, from disk."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from broker.ledger import Ledger, Standing
+from labq.errors import NoBroker
+from labq.spec import Job, Outcome
+from labq.states import State
+from results.failures import count_states
+from results.rundir import RunDir
+
+
+class RunView:
+    def __init__(self, run: RunDir, ledger: Ledger | None) -> None:
+        self.run = run
+        self.ledger = ledger
+        self.info = run.read_info()
+        self.id: str = self.info["id"]
+        self.label = f"{self.info['user']}-{run.path.name}"
+        self.standing: Standing | None = None  # None when the ledger does not know the run
+        self.outcomes: dict[str, Outcome] = {}
+        self.jobs: list[Job] = []
+        self._names: set[str] = set()
+        self._generation: str | None = None
+        self._cursor = 0
+
+    def refresh(self) -> dict[str, Outcome]:
+        """Catch up, and return the jobs that moved."""
+        try:
+            return self._from_ledger(self.ledger) if self.ledger else self._from_disk()
+        except NoBroker:
+            if not self.run.finished.exists():
+                raise
+            return self._from_disk()
+
+    def counts(self) -> Counter[State]:
+        return count_states(self.jobs, self.outcomes)
+
+    def outcome(self, job: Job) -> Outcome:
+        return self.outcomes.get(job.name) or Outcome()
+
+    def _read_plan(self) -> None:
+        self.plan, self.jobs = self.run.read_plan()
+        self._names = {job.name for job in self.jobs}
+
+    def _from_ledger(self, ledger: Ledger) -> dict[str, Outcome]:
+        standing, moved, cursor = ledger.changes(self.id, self._cursor)
+        while standing and standing.generation != self._generation:
+            self._generation, self.outcomes = standing.generation, {}
+            self._read_plan()
+            if self._cursor:
+                standing, moved, cursor = ledger.changes(self.id, 0)
+        if not standing:
+            return self._from_disk()
+        self.standing, self._cursor = standing, cursor
+        moved = {name: outcome for name, outcome in moved.items() if name in self._names}
+        self.outcomes.update(moved)
+        if standing.done:
+            unsent = Outcome(State.CANCELLED, cause=standing.cancelled or "its producer ended before it was submitted")
+            for name in self._names.difference(self.outcomes):
+                stored = self.run.job(name).stored_outcome()
+                self.outcomes[name] = stored if stored.state.is_final else replace(unsent, attempts=stored.attempts)
+        return moved
+
+    def _from_disk(self) -> dict[str, Outcome]:
+        self.standing, self._generation, self._cursor = None, None, 0
+        self._read_plan()
+        self.outcomes = {job.name: self.run.job(job.name).stored_outcome() for job in self.jobs}
+        if self.run.finished.exists():  # a job that was cancelled before it started has no directory
+            for name, outcome in self.outcomes.items():
+                if not outcome.state.is_final:
+                    self.outcomes[name] = replace(outcome, state=State.CANCELLED)
+        return dict(self.outcomes)

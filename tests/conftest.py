@@ -1,0 +1,44 @@
+"""Fixtures for tests that go through a real Redis, real workers and the real consumer."""
+
+import json
+from contextlib import closing
+
+import pytest
+
+from tests.lab import Lab
+
+
+@pytest.fixture(scope="session")
+def standing(tmp_path_factory):
+    """One Redis, two workers of two CPU slots each, and a consumer, for all tests that leave them unharmed."""
+    with closing(Lab(tmp_path_factory.mktemp("standing"))) as cluster:
+        cluster.start_redis()
+        cluster.workers = [cluster.start_worker(wait=False) for _ in range(2)]
+        cluster.start_consumer()
+        for worker in cluster.workers:
+            cluster.wait_for(worker)
+        yield cluster
+
+
+@pytest.fixture
+def lab(standing, tmp_path):
+    """A project whose commands go to the standing cluster."""
+    with closing(Lab(tmp_path, LABQ_BROKER=standing.env["LABQ_BROKER"])) as lab:
+        yield lab
+        for info in tmp_path.glob("**/[0-9]*/run.json"):
+            lab.ledger.cancel_run(json.loads(info.read_text())["id"], "its test has ended")
+
+
+@pytest.fixture
+def local(tmp_path):
+    """A project with no broker set, and nothing running."""
+    with closing(Lab(tmp_path)) as lab:
+        yield lab
+
+
+@pytest.fixture
+def bare(tmp_path):
+    """A project and a Redis of its own, with a short lease and no daemon yet: for tests that harm them."""
+    with closing(Lab(tmp_path, LABQ_LEASE_S="3")) as lab:
+        lab.start_redis()
+        yield lab

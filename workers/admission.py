@@ -1,0 +1,158 @@
+"""The worker's bookings: whether it takes another message, and whether a job starts, is held, or goes back."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from broker.hosts import Booking, Host, obstacle
+from labq.spec import Resources
+from workers.allocation import allocate, has_room
+from workers.gpus import Gpus
+
+_LINGER_S = 2.0  # NVML lists a process for a moment after its death
+_HOLD_CHECK_S = 0.25
+DELAY_S = 0.5
+
+
+class Declined(Exception):
+    """This worker does not start the job. Its message goes back to the queue, at once or after a delay."""
+
+    def __init__(self, delay_s: float = 0.0, refusal: str | None = None) -> None:
+        self.delay_s = delay_s
+        self.refusal = refusal  # a reason that its owner should hear
+
+
+@dataclass(eq=False)
+class _Hold:
+    request: Resources
+    priority: int
+
+
+class Admission:
+    def __init__(self, host: Host, gpus: Gpus, on_change: Callable[[], None]) -> None:
+        self._blank = host
+        self._gpus = gpus
+        self._on_change = on_change
+        self._changed = threading.Condition()
+        self._cards = gpus.read(())
+        self._bookings: list[Booking] = []
+        self._released: dict[str, float] = {}
+        self._hold: _Hold | None = None
+        self._arriving: set[int] = set()  # messages taken and not yet judged
+        self._cardless_work = False
+        self._stopping = False
+        self.is_open = False  # whether to take a message; read without the lock by Celery's loop
+        with self._changed:
+            self._update()
+
+    def host(self) -> Host:
+        with self._changed:
+            return replace(
+                self._blank,
+                cards=self._cards,
+                bookings=list(self._bookings),
+                taking=self._hold is None,
+                stopping=self._stopping,
+            )
+
+    def refresh(self, *, queues: list[str], cardless_work: bool) -> None:
+        """Take in what a heartbeat learnt, and look at the cards again."""
+        with self._changed:
+            self._blank = replace(self._blank, queues=queues)
+            self._cardless_work = cardless_work
+            self._read_cards()
+            self._update()
+
+    def close(self) -> None:
+        with self._changed:
+            self._stopping = True
+            self._update()
+
+    def expect(self, delivery: int) -> None:
+        """A message was taken. Take no other until it is judged."""
+        with self._changed:
+            self._arriving.add(delivery)
+            self._update()
+
+    def judged(self, delivery: int) -> None:
+        with self._changed:
+            self._arriving.discard(delivery)
+            self._update()
+
+    def book(self, delivery: int, request: Resources, priority: int, keep_holding: Callable[[], bool]) -> Booking:
+        """Book for a settled request, waiting for room while `keep_holding` agrees. Raises Declined otherwise.
+
+        Only the held job may take what comes free, so that a large job is not starved by small ones.
+        """
+        mine = _Hold(request, priority)
+        try:
+            while True:
+                with self._changed:
+                    booking = self._try(mine)
+                    self._arriving.discard(delivery)
+                    self._update()
+                    if booking:
+                        return booking
+                    check_at = time.monotonic() + _HOLD_CHECK_S
+                    while self._hold is mine and self._changed.wait(check_at - time.monotonic()):
+                        if self._stopping or allocate(self.host(), request):
+                            break
+                    if self._hold is not mine:  # more urgent work took its place
+                        raise Declined
+                    if time.monotonic() < check_at:
+                        continue
+                if not keep_holding():
+                    raise Declined
+        finally:
+            with self._changed:
+                if self._hold is mine:
+                    self._hold = None
+                    self._update()
+
+    def release(self, booking: Booking) -> None:
+        with self._changed:
+            self._bookings.remove(booking)
+            self._released.update(dict.fromkeys(booking.cards, time.monotonic()))
+            self._update()
+
+    def _try(self, mine: _Hold) -> Booking | None:
+        """Book, or else become the held job."""
+        if self._stopping:
+            raise Declined
+        if mine.request.gpus:
+            self._read_cards()
+        if obstacle(self.host(), mine.request):
+            raise Declined(DELAY_S)
+        held = self._hold
+        passes = held is None or held is mine or mine.priority < held.priority
+        if held and not passes and (mine.request.gpus or not _leaves_cores(held)):
+            raise Declined(DELAY_S)
+        if booking := allocate(self.host(), mine.request):
+            self._bookings.append(booking)
+            return booking
+        if not passes:
+            raise Declined(DELAY_S)
+        self._hold = mine
+        return None
+
+    def _read_cards(self) -> None:
+        recent = {uuid for uuid, at in self._released.items() if time.monotonic() - at < _LINGER_S}
+        self._cards = self._gpus.read(recent.union(*(booking.cards for booking in self._bookings)))
+
+    def _update(self) -> None:
+        host = self.host()
+        if self._stopping or self._arriving:
+            self.is_open = False
+        elif self._hold:  # jobs without a card may pass one that waits for cards alone
+            self.is_open = self._cardless_work and _leaves_cores(self._hold) and bool(allocate(host, Resources(gpus=0)))
+        else:
+            self.is_open = has_room(host, cardless_work=self._cardless_work)
+        self._changed.notify_all()
+        self._on_change()
+
+
+def _leaves_cores(hold: _Hold) -> bool:
+    return bool(hold.request.gpus) and not hold.request.cpus

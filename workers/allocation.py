@@ -1,0 +1,59 @@
+"""Which cards and cores a job gets: a pure function of the host, its bookings and the request."""
+
+from __future__ import annotations
+
+from broker.hosts import Booking, Card, Host, suitable_cards
+from labq.spec import Resources
+
+_SLACK = 1e-9  # three thirds must make a whole
+
+
+def allocate(host: Host, request: Resources) -> Booking | None:
+    """What to book for a settled request, or None if it does not fit now."""
+    booking = _on_cards(host, request) if request.gpus else _on_cpus(host, request)
+    if booking and booking.cores > _free_cores(host) + _SLACK:
+        return None
+    return booking
+
+
+def has_room(host: Host, *, cardless_work: bool) -> bool:
+    """Whether some job could start. On a host with cards, free cores count only while jobs without one are about."""
+    if any(not card.unusable and _booked_share(host, card) < 1 - _SLACK for card in host.cards):
+        return True
+    return (cardless_work or not host.cards) and allocate(host, Resources(gpus=0)) is not None
+
+
+def _on_cpus(host: Host, request: Resources) -> Booking:
+    cores = max(request.cpus or 0, host.cores / host.slots)
+    return Booking(cores=cores, threads=request.cpus or max(1, int(cores)))
+
+
+def _on_cards(host: Host, request: Resources) -> Booking | None:
+    count, memory = request.gpus or 0, request.gpu_memory or 0
+    # A job has its cards to itself, unless it says how many may share one, or how much memory it needs.
+    share = 1 / request.per_gpu if request.per_gpu else 0.0 if memory else 1.0
+    fitting = [card for card in suitable_cards(host, request) if _fits(host, card, share, memory)]
+    if len(fitting) < count:
+        return None
+    chosen = sorted(fitting, key=lambda card: (_booked_share(host, card), card.index))[:count]  # spread before sharing
+    part = share or memory / min(card.memory for card in chosen)
+    threads = request.cpus or max(1, int(host.cores * part * count / len(host.cards) + _SLACK))
+    uuids = [card.uuid for card in sorted(chosen, key=lambda card: card.index)]
+    return Booking(uuids, share, memory, cores=request.cpus or 0, threads=threads)
+
+
+def _fits(host: Host, card: Card, share: float, memory: int) -> bool:
+    booked = sum(booking.memory for booking in host.bookings if card.uuid in booking.cards)
+    return (
+        not card.unusable
+        and _booked_share(host, card) + (share or memory / card.memory) <= 1 + _SLACK
+        and booked + memory <= card.memory - card.taken
+    )
+
+
+def _booked_share(host: Host, card: Card) -> float:
+    return sum(b.share or b.memory / card.memory for b in host.bookings if card.uuid in b.cards)
+
+
+def _free_cores(host: Host) -> float:
+    return host.cores - sum(booking.cores for booking in host.bookings)

@@ -1,0 +1,67 @@
+"""The app that `celery -A workers` finds, and its tasks."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import time
+from typing import Any, NoReturn
+
+from celery import signals
+from celery.exceptions import Ignore
+
+from broker import cluster
+from broker.app import make_app
+from broker.ledger import TASKS, VERSION, Ticket, Verdict
+from labq.errors import JobFailed, LabqError
+from workers import hooks
+from workers.worker import Handled, Worker
+
+logger = logging.getLogger("labq.worker")
+
+
+def _give_up(error: LabqError) -> NoReturn:
+    print(f"labq: {error}", file=sys.stderr)
+    sys.exit(error.exit_code)
+
+
+try:
+    ledger = cluster.connect()
+except LabqError as error:
+    _give_up(error)
+
+app = make_app(ledger.url)
+app.conf.update(worker_pool="workers.hooks:Pool", worker_consumer="workers.hooks:QuietConsumer")
+app.steps["worker"].add(hooks.Life)
+app.steps["consumer"].add(hooks.Gate)
+
+
+@signals.worker_init.connect  # type: ignore[untyped-decorator]
+def _size_up(sender: Any, **_: Any) -> None:
+    try:
+        app.labq_worker = worker = Worker(ledger, hooks.CeleryIntake(sender))
+    except LabqError as error:
+        _give_up(error)
+    sender.concurrency = len(worker.gpus.cards) or worker.slots
+    logger.setLevel(logging.INFO)  # what starts and ends is worth a line, at Celery's default level too
+
+
+def _run_attempt(task: Any, version: int, **message: Any) -> dict[str, float]:
+    if version != VERSION:
+        logger.warning("leaving a message of version %s for another worker; this one reads %s", version, VERSION)
+        time.sleep(1)
+        task.signature_from_request().apply_async()
+        raise Ignore
+    handled: Handled | None = hooks.current.worker.handle(hooks.current.delivery, Ticket(**message))
+    if handled is None:
+        raise Ignore  # the same task id comes again, here or elsewhere, unless this was a duplicate
+    if handled.state is None or handled.verdict is Verdict.STOPPED:
+        task.send_event("task-revoked", terminated=True, signum=None, expired=False, retry=False)
+        raise Ignore
+    if handled.verdict is not Verdict.SUCCEEDED:
+        raise JobFailed(handled.outcome.cause)
+    return handled.outcome.metrics
+
+
+for _name in TASKS.values():
+    app.task(_run_attempt, name=_name, bind=True, throws=(JobFailed,), typing=False)

@@ -1,0 +1,28 @@
+"""The environment that a job starts with."""
+
+from __future__ import annotations
+
+import os
+
+from broker import settings
+from broker.hosts import Booking
+from broker.ledger import Secrets
+
+# Whoever knows these can run code on every worker, or send mail as the lab.
+_NOT_INHERITED = (
+    *settings.BROKER_VARIABLES,
+    "CELERY_BROKER_READ_URL",
+    "CELERY_BROKER_WRITE_URL",
+    "CELERY_RESULT_BACKEND",
+    "LABQ_SMTP_PASSWORD",
+    settings.ON_DEMAND_VARIABLE,
+)
+_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def job_environment(secrets: Secrets, booking: Booking, workdir: str) -> dict[str, str]:
+    inherited = os.environ if secrets.base_env is None else secrets.base_env
+    env = {name: value for name, value in inherited.items() if name not in _NOT_INHERITED} | secrets.env
+    # torch takes MKL's number over OpenMP's, so a user who set either one has chosen for both.
+    threads = next((env[name] for name in _THREADS if name in env), str(booking.threads))
+    return dict.fromkeys(_THREADS, threads) | env | {"CUDA_VISIBLE_DEVICES": ",".join(booking.cards), "PWD": workdir}

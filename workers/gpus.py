@@ -1,0 +1,168 @@
+"""This host's cards and who is using them. NVML is read here and nowhere else."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import psutil
+import pynvml
+
+from broker.hosts import Card
+from labq.errors import BadInput, MachineFault
+
+# These show up on a card without being anybody's experiment, some of them as compute processes.
+_NOT_WORK = (
+    "Xorg", "X", "Xwayland", "gnome-shell", "gnome-remote-desktop-daemon", "gnome-remote-de", "kwin_x11",
+    "kwin_wayland", "plasmashell", "sddm-greeter", "nxnode.bin", "nvidia-cuda-mps-server", "nvidia-cuda-mps",
+)  # fmt: skip
+_WORK_BYTES = 1 << 30  # a renderer, or users whom a container hides from us, are at work when they hold this much
+_NOT_OFFERED = (pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, pynvml.NVML_ERROR_NOT_SUPPORTED)
+BUSY = "is busy with other people's work"
+
+
+@dataclass(frozen=True)
+class _User:
+    pid: int
+    memory: int
+    computes: bool
+
+
+class Gpus:
+    """The cards that this worker may use. With no driver there are none, and `absence` says why."""
+
+    def __init__(self) -> None:
+        self.cards: list[Card] = []
+        self.absence: str | None = None
+        self._handles: dict[str, Any] = {}
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        if visible is not None and visible.strip() in ("", "-1"):
+            self.absence = "CUDA_VISIBLE_DEVICES hides every GPU"
+            return
+        try:
+            pynvml.nvmlInit()
+            found = self._find(visible)
+        except pynvml.NVMLError as error:
+            if not _means_no_driver(error):
+                raise MachineFault(
+                    f"The NVIDIA driver is broken ({error}). See what nvidia-smi says; a reboot often mends it. "
+                    "To run on CPUs all the same, start the worker with CUDA_VISIBLE_DEVICES set and empty."
+                ) from None
+            self.absence = "there is no NVIDIA driver"
+            return
+        self.cards = found if visible is None or not found else _select(found, visible)
+        if not self.cards:
+            self.absence = "the NVIDIA driver lists no GPU"
+
+    def _find(self, visible: str | None) -> list[Card]:
+        found, faults = [], []
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            try:
+                found.append(self._describe(index))
+            except pynvml.NVMLError as error:
+                if error.value != pynvml.NVML_ERROR_NO_PERMISSION:  # a cgroup keeps that card for another job
+                    faults.append(f"GPU {index} does not answer ({error})")
+        if faults and not (visible and all(any(card.is_named(name) for card in found) for name in _names(visible))):
+            others = ",".join(str(card.index) for card in found)
+            raise MachineFault(
+                f"{', '.join(faults)}. See what nvidia-smi says; a reboot often mends it."
+                + (f" To use the other cards, start the worker with CUDA_VISIBLE_DEVICES={others}." if found else "")
+            )
+        return found
+
+    def _describe(self, index: int) -> Card:
+        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        uuid = pynvml.nvmlDeviceGetUUID(handle)
+        self._handles[uuid] = handle
+        return Card(index, uuid, pynvml.nvmlDeviceGetName(handle), _memory(handle)[0])
+
+    def read(self, ours: Collection[str]) -> list[Card]:
+        """The cards as they are now. `ours` are the UUIDs on which a job of ours runs, or did a moment ago."""
+        return [self._read(card, card.uuid in ours) for card in self.cards]
+
+    def _read(self, card: Card, ours: bool) -> Card:
+        handle = self._handles[card.uuid]
+        try:
+            used = _memory(handle)[1]
+            users = {user.pid: user for kind in ("Graphics", "Compute") for user in _users(handle, kind)}
+        except pynvml.NVMLError as error:
+            return replace(card, unusable=f"does not answer ({error})")
+        # In a container NVML's pids are the host's. On a card of ours, a pid that we cannot see is presumably our job.
+        others = [user for user in users.values() if not (ours and _may_be_ours(user.pid))]
+        unlisted = 0 if ours else max(0, used - sum(user.memory for user in users.values()))
+        busy = unlisted >= _WORK_BYTES or any(map(_is_work, others))
+        return replace(card, taken=unlisted + sum(user.memory for user in others), unusable=BUSY if busy else None)
+
+
+def _means_no_driver(error: pynvml.NVMLError) -> bool:
+    if error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
+        return True
+    # Clusters install the library on every node. It is a fault only where there is a card for it to drive.
+    return error.value == pynvml.NVML_ERROR_DRIVER_NOT_LOADED and not _has_nvidia_hardware()
+
+
+def _has_nvidia_hardware() -> bool:
+    for device in Path("/sys/bus/pci/devices").glob("*"):
+        with suppress(OSError):
+            if (device / "vendor").read_text().strip() == "0x10de" and (device / "class").read_text()[:4] == "0x03":
+                return True
+    return False
+
+
+def _names(visible: str) -> list[str]:
+    return [name.strip() for name in visible.split(",") if name.strip()]
+
+
+def _select(cards: list[Card], visible: str) -> list[Card]:
+    chosen: dict[str, Card] = {}
+    for name in _names(visible):
+        matches = [card for card in cards if card.is_named(name)]
+        if len(matches) != 1:
+            known = ", ".join(f"{card.index} ({card.uuid})" for card in cards)
+            raise BadInput(f"CUDA_VISIBLE_DEVICES names {name!r}, which is not one GPU. Choose from {known}.")
+        chosen[matches[0].uuid] = matches[0]
+    return list(chosen.values())
+
+
+def _memory(handle: Any) -> tuple[int, int]:
+    """Total and used bytes."""
+    # The first version of this call counts the driver's own reserve, 600 MiB on an idle H200, as used.
+    for version in (pynvml.nvmlMemory_v2, None):
+        try:
+            info = pynvml.nvmlDeviceGetMemoryInfo(handle, version)
+            return info.total, info.used
+        except pynvml.NVMLError as error:
+            if error.value not in _NOT_OFFERED:
+                raise
+    return psutil.virtual_memory().total, 0  # a card that shares the host's memory
+
+
+def _users(handle: Any, kind: str) -> list[_User]:
+    """The listed processes of a kind. Where there is no list, the card's used memory has to tell."""
+    # On an old driver, the call without a version raises an error that is no NVMLError.
+    for version in ("v3", "v2"):
+        try:
+            processes = getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses_{version}")(handle)
+            return [_User(process.pid, process.usedGpuMemory or 0, kind == "Compute") for process in processes]
+        except pynvml.NVMLError as error:
+            if error.value not in (*_NOT_OFFERED, pynvml.NVML_ERROR_NO_PERMISSION):
+                raise
+    return []
+
+
+def _may_be_ours(pid: int) -> bool:
+    try:
+        return any(parent.pid == os.getpid() for parent in psutil.Process(pid).parents())
+    except psutil.Error:
+        return True
+
+
+def _is_work(user: _User) -> bool:
+    with suppress(psutil.Error):
+        if psutil.Process(user.pid).name() in _NOT_WORK:
+            return False
+    return user.computes or user.memory >= _WORK_BYTES

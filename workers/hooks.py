@@ -1,0 +1,145 @@
+"""Where the worker meets Celery. Every use of a private Celery or kombu hook is here, with a test for each."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import signal
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from celery import bootsteps
+from celery.concurrency.base import apply_target
+from celery.concurrency.thread import ApplyResult, TaskPool
+from celery.worker import state
+from celery.worker.consumer import Consumer
+
+from workers.worker import Worker
+
+logger = logging.getLogger("labq.worker")
+
+_MAX_THREADS = 4096  # made as needed; it is admission that bounds them
+
+current = threading.local()  # `.worker` and `.delivery`, in a task's thread
+
+
+class CeleryIntake:
+    def __init__(self, controller: Any) -> None:
+        self._controller = controller
+
+    def queues(self) -> list[str]:
+        return sorted(self._controller.app.amqp.queues.consume_from)
+
+    def add_queue(self, queue: str) -> None:
+        consumer = getattr(self._controller, "consumer", None)
+        if consumer and getattr(consumer, "task_consumer", None):
+            consumer.call_soon(consumer.add_task_queue, queue)
+
+    def wake(self) -> None:
+        """Have the loop ask the gate again. Left alone, it would sleep for up to a second."""
+        if hub := getattr(self._controller, "hub", None):
+            hub.call_soon(_nothing)
+
+    def exit(self) -> None:
+        state.should_stop = 0
+        self.wake()
+
+
+def _nothing() -> None:
+    pass
+
+
+class _Applied(ApplyResult):  # type: ignore[misc]
+    def terminate(self, signum: int) -> None:
+        """Celery calls this after `terminate_job`, which has done the work."""
+
+
+class Pool(TaskPool):  # type: ignore[misc]
+    """A thread per message. Its number stands in for the pid that Celery's terminate asks for."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.executor = ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix="attempt")
+        self._numbers = itertools.count(1)
+
+    def on_apply(
+        self,
+        target: Callable[..., Any],
+        args: Any = None,
+        kwargs: Any = None,
+        callback: Callable[..., Any] | None = None,
+        accept_callback: Callable[..., Any] | None = None,
+        **_: Any,
+    ) -> _Applied:
+        worker: Worker = self.app.labq_worker
+        delivery = next(self._numbers)
+
+        def apply() -> None:
+            current.worker, current.delivery = worker, delivery
+            try:
+                apply_target(target, args, kwargs, callback, _despite_outage(accept_callback), pid=delivery)
+            finally:
+                worker.done_with(delivery)
+
+        worker.expect(delivery)
+        future: Future[None] = self.executor.submit(apply)
+        return _Applied(future)
+
+    def terminate_job(self, pid: int, signal: int | None = None) -> None:
+        threading.Thread(target=self.app.labq_worker.cancel, args=[pid], daemon=True).start()
+
+
+def _despite_outage(callback: Callable[..., Any] | None) -> Callable[..., None]:
+    """Accepting a task sends an event, and a lost event is no reason to drop the message."""
+
+    def call(*args: Any) -> None:
+        try:
+            if callback:
+                callback(*args)
+        except Exception as error:
+            logger.debug("could not announce a task: %r", error)
+
+    return call
+
+
+class QuietConsumer(Consumer):  # type: ignore[misc]
+    """Starts a second sooner: workers need not meet each other, as the ledger holds all that they share."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **{**kwargs, "without_mingle": True, "without_gossip": True})
+
+
+class Gate(bootsteps.StartStopStep):  # type: ignore[misc]
+    """Pop a message only while the worker has room."""
+
+    requires = ("celery.worker.consumer.tasks:Tasks",)
+
+    def start(self, consumer: Any) -> None:
+        channel, admission = consumer.task_consumer.channel, consumer.app.labq_worker.admission
+        # A pop that is under way must be read: its message would otherwise lie in the socket, unseen by anybody.
+        channel.qos.can_consume = lambda: admission.is_open or bool(channel._in_poll)
+
+
+class Life(bootsteps.StartStopStep):  # type: ignore[misc]
+    """Start the heartbeat, and take over the stop signals.
+
+    Celery's own handlers halt its loop while the pool drains, so that Flower and control commands get no answer, and
+    its cold shutdown cannot be told from a user's terminate.
+    """
+
+    requires = ("celery.worker.components:Pool",)
+
+    def start(self, controller: Any) -> None:
+        worker: Worker = controller.app.labq_worker
+
+        def on_signal(number: int, _: Any) -> None:
+            # In a thread, since the interrupted code may hold a lock that this needs.
+            threading.Thread(target=lambda: worker.asked_to_stop(at_once=number == signal.SIGQUIT)).start()
+
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
+            signal.signal(number, on_signal)
+        if signal.getsignal(signal.SIGHUP) not in (signal.SIG_IGN, signal.SIG_DFL):
+            signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Celery would restart in place, and orphan the leases
+        worker.start()
