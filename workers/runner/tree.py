@@ -51,8 +51,10 @@ class Tree:
         """
         if self.code is None:
             targets = [self.top]
+        elif self.adopts:
+            targets = _children().get(os.getpid(), [])
         else:
-            targets = _children().get(os.getpid(), []) if self.adopts else [-self.top]
+            targets = [-self.top]
         for pid in set(targets) - self._asked:
             self._asked.add(pid)
             _send(pid, signal.SIGTERM)

@@ -1,0 +1,16 @@
+import importlib
+
+import pytest
+
+from tests.nvml.machine import Machine
+from workers import gpus
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    """Three cards of the NVML stand-in, for this process."""
+    stand_in = importlib.reload(importlib.import_module("tests.nvml.pynvml"))  # the bindings cache the library
+    monkeypatch.setattr(gpus, "pynvml", stand_in.real)
+    monkeypatch.setenv("LABQ_TEST_NVML", str(tmp_path / "nvml.json"))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return Machine(tmp_path / "nvml.json", cards=3)

@@ -1,0 +1,164 @@
+"""The inventory of cards, through the real bindings and the stand-in for the driver."""
+
+import os
+import shutil
+import subprocess
+
+import psutil
+import pytest
+
+from labq.errors import BadInput, MachineFault
+from tests.nvml.machine import GIB, Machine
+from workers import gpus
+from workers.gpus import BUSY, Gpus
+
+STRANGER = 1
+UNSEEN = 2**22 + 1  # beyond Linux's pids, as the host's look from a container
+
+
+@pytest.fixture
+def child(tmp_path):
+    """Starts a child of this process with a given name."""
+    started = []
+
+    def start(name):
+        (tmp_path / name).symlink_to(shutil.which("bash"))
+        started.append(subprocess.Popen([tmp_path / name, "-c", "read line"], stdin=subprocess.PIPE))
+        return started[-1].pid
+
+    yield start
+    for process in started:
+        process.communicate()
+
+
+def first_card(ours=()):
+    return Gpus().read(ours)[0]
+
+
+def test_idle_cards_are_listed_by_uuid_and_wholly_free(machine):
+    cards = Gpus().read(())
+    assert [(card.index, card.uuid) for card in cards] == list(enumerate(machine.uuids))
+    assert {(card.name, card.memory, card.taken, card.unusable) for card in cards} == {("Stand-in", 16 * GIB, 0, None)}
+
+
+@pytest.mark.parametrize(
+    ("visible", "indexes"), [("2,0", [2, 0]), (" 1, 1,", [1]), ("GPU-3b", [2]), ("0,GPU-2bcdef00-1111", [0, 1])]
+)
+def test_cuda_visible_devices_chooses_by_index_or_uuid(machine, monkeypatch, visible, indexes):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert [card.index for card in Gpus().cards] == indexes
+
+
+@pytest.mark.parametrize("visible", ["3", "GPU-", "first", "0,GPU-9"])
+def test_a_name_that_is_not_one_card_is_refused_with_the_choices(machine, monkeypatch, visible):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    with pytest.raises(BadInput, match=f"not one GPU. Choose from 0 .{machine.uuids[0]}"):
+        Gpus()
+
+
+@pytest.mark.parametrize("visible", ["", "-1"])
+def test_hiding_every_card_works_even_with_a_broken_driver(machine, monkeypatch, visible):
+    Machine(machine.path, fault="LIB_RM_VERSION_MISMATCH")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert (Gpus().cards, Gpus().absence) == ([], "CUDA_VISIBLE_DEVICES hides every GPU")
+
+
+@pytest.mark.parametrize("fault", ["LIBRARY_NOT_FOUND", "DRIVER_NOT_LOADED"])
+def test_a_host_without_hardware_or_driver_has_no_cards(machine, monkeypatch, fault):
+    Machine(machine.path, fault=fault)
+    monkeypatch.setattr(gpus, "_has_nvidia_hardware", lambda: False)
+    assert (Gpus().cards, Gpus().absence) == ([], "there is no NVIDIA driver")
+
+
+@pytest.mark.parametrize("fault", ["LIB_RM_VERSION_MISMATCH", "DRIVER_NOT_LOADED", "UNKNOWN"])
+def test_a_broken_driver_is_an_error_and_no_reason_to_use_cpus(machine, monkeypatch, fault):
+    Machine(machine.path, fault=fault)
+    monkeypatch.setattr(gpus, "_has_nvidia_hardware", lambda: True)
+    with pytest.raises(MachineFault, match=r"driver is broken.*nvidia-smi"):
+        Gpus()
+
+
+def test_a_dead_card_stops_the_worker_unless_it_is_left_out(machine, monkeypatch):
+    machine.set_card(1, fault="GPU_IS_LOST")
+    with pytest.raises(MachineFault, match=r"GPU 1 does not answer.*CUDA_VISIBLE_DEVICES=0,2"):
+        Gpus()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    with pytest.raises(MachineFault, match="GPU 1 does not answer"):
+        Gpus()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,2")
+    assert [card.index for card in Gpus().cards] == [0, 2]
+
+
+def test_a_card_that_a_cgroup_denies_is_not_offered(machine):
+    machine.set_card(0, fault="NO_PERMISSION")
+    assert [card.index for card in Gpus().cards] == [1, 2]
+
+
+def test_a_card_that_dies_later_is_unusable_until_it_answers(machine):
+    inventory = Gpus()
+    machine.set_card(1, fault="GPU_IS_LOST")
+    assert [card.unusable for card in inventory.read(())] == [None, "does not answer (GPU is lost)", None]
+    machine.clear(1)
+    assert inventory.read(()) == inventory.cards
+
+
+@pytest.mark.parametrize(
+    ("kind", "memory", "unusable"),
+    [("compute", 1 << 20, BUSY), ("compute", None, BUSY), ("graphics", 300 << 20, None), ("graphics", 4 * GIB, BUSY)],
+)
+def test_a_strangers_work_makes_a_card_busy_and_a_browser_does_not(machine, kind, memory, unusable):
+    machine.add_process(0, STRANGER, memory, kind)
+    assert (first_card().unusable, first_card().taken) == (unusable, memory or 0)
+
+
+def test_a_display_server_is_not_work_but_its_memory_is_taken(machine, child):
+    machine.add_process(0, child("Xorg"), 2 * GIB, "compute")
+    assert (first_card().unusable, first_card().taken) == (None, 2 * GIB)
+
+
+def test_memory_held_by_hidden_processes_makes_a_card_busy(machine):
+    machine.set_card(0, unlisted=3 * GIB, faults={"nvmlDeviceGetComputeRunningProcesses": "NO_PERMISSION"})
+    assert (first_card().unusable, first_card().taken) == (BUSY, 3 * GIB)
+    assert first_card(ours=machine.uuids).unusable is None
+
+
+def test_our_own_jobs_do_not_make_a_card_busy_but_a_stranger_beside_them_does(machine, child):
+    machine.add_process(0, child("job"), 4 * GIB)
+    machine.add_process(0, UNSEEN, 4 * GIB)
+    assert (first_card(machine.uuids).unusable, first_card(machine.uuids).taken) == (None, 0)
+    machine.add_process(0, os.getppid() or STRANGER, GIB)
+    assert (first_card(machine.uuids).unusable, first_card(machine.uuids).taken) == (BUSY, GIB)
+
+
+def test_an_unseen_process_on_a_card_that_we_do_not_use_is_a_strangers(machine):
+    machine.add_process(0, UNSEEN)
+    assert first_card().unusable == BUSY
+
+
+@pytest.mark.parametrize("versions", [["v3"], ["v3", "v2"]])
+def test_an_old_driver_still_tells_busy_cards_from_idle_ones(machine, versions):
+    lists = [f"nvmlDeviceGet{kind}RunningProcesses_{v}" for kind in ("Compute", "Graphics") for v in versions]
+    machine.lacks("nvmlDeviceGetMemoryInfo_v2", *lists)
+    machine.add_process(0, STRANGER, 2 * GIB)
+    assert [card.unusable for card in Gpus().read(())] == [BUSY, None, None]
+
+
+def test_a_card_without_memory_of_its_own_has_the_hosts(machine):
+    machine.set_card(0, faults={"nvmlDeviceGetMemoryInfo": "NOT_SUPPORTED"})
+    assert (first_card().memory, first_card().unusable) == (psutil.virtual_memory().total, None)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs a real GPU")
+def test_the_real_inventory_agrees_with_nvidia_smi(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    query = ["nvidia-smi", "--query-gpu=index,uuid,memory.total", "--format=csv,noheader,nounits"]
+    listed = subprocess.run(query, capture_output=True, text=True)
+    if listed.returncode or not listed.stdout:
+        pytest.skip("needs a real GPU")
+    rows = [line.split(", ") for line in listed.stdout.splitlines()]
+    cards = Gpus().read(())
+    assert [[str(card.index), card.uuid] for card in cards] == [row[:2] for row in rows]
+    for card, row in zip(cards, rows, strict=True):
+        assert card.unusable in (None, BUSY)
+        assert not row[2].isdecimal() or card.memory >> 20 == pytest.approx(int(row[2]), abs=1)
