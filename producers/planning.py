@@ -25,7 +25,7 @@ def plan_grid(
 
     Without `check_files`, scripts and modules need not exist any more, as when a run resumes from its frozen source.
     """
-    return plan_document(load(config, overrides), check_files=check_files)
+    return plan_document(load(config, overrides, is_stored=not check_files), check_files=check_files)
 
 
 def plan_command(

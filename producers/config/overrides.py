@@ -11,20 +11,22 @@ from typing import Any
 from labq.errors import BadInput
 from labq.values import Value
 from producers.config.document import Document, Node, check_text, clip, problem
-from producers.config.reader import read_text, read_yaml, type_scalar
+from producers.config.reader import MAX_FILE_BYTES, MAX_STORED_BYTES, read_text, read_yaml, type_scalar
 
 _DOTTED_NAMES = ("grid", "zip", "params", "env")  # `grid.optim.lr` is the parameter `optim.lr`
 _STRUCTURED = re.compile(r"""\[.*|\{\s*\}|\{[^{}]*:.*|"(\\.|[^"\\])*"|'(''|[^'])*'""", re.DOTALL)
 
 
-def load(config: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> Document:
+def load(
+    config: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = (), *, is_stored: bool = False
+) -> Document:
     """Read a YAML or JSON file, or take a mapping from Python, and apply the overrides in order."""
     if isinstance(config, Mapping):
         path, saved = None, Node.of(config)
     elif isinstance(config, (str, os.PathLike)):
         label = os.fspath(config)
         path = Path(os.path.abspath(os.path.expanduser(label)))
-        saved = read_yaml(read_text(path, label), label)
+        saved = read_yaml(read_text(path, label, MAX_STORED_BYTES if is_stored else MAX_FILE_BYTES), label)
     else:
         raise BadInput(f"A config is the path of a file, or a dict, and not a value of type {type(config).__name__}.")
     if not isinstance(saved.content, dict):

@@ -13,9 +13,10 @@ import yaml
 
 from labq.errors import BadInput
 from labq.values import Value
-from producers.config.document import Node, check_limits, check_text, clip, problem
+from producers.config.document import MAX_DEPTH, Node, check_limits, check_text, clip, problem
 
 MAX_FILE_BYTES = 4_000_000
+MAX_STORED_BYTES = 400_000_000  # a run's config.yaml, where aliases, ranges and templates are written out
 TAG = "tag:yaml.org,2002:"
 CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e"
 
@@ -46,15 +47,15 @@ def type_scalar(text: str) -> Any:
     return float(text.replace(".", "") if match["named"] else text)
 
 
-def read_text(path: Path, label: str) -> str:
+def read_text(path: Path, label: str, max_bytes: int = MAX_FILE_BYTES) -> str:
     """A file in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
     try:
         with open(path, "rb") as file:
-            raw = file.read(MAX_FILE_BYTES + 1)
+            raw = file.read(max_bytes + 1)
     except OSError as error:
         raise problem(label, f"cannot be read ({error.strerror}). Give the path of a YAML or JSON file.") from None
-    if len(raw) > MAX_FILE_BYTES:
-        raise problem(label, f"is over the limit of {MAX_FILE_BYTES // 10**6} MB. Keep data in a file of its own.")
+    if len(raw) > max_bytes:
+        raise problem(label, f"is over the limit of {max_bytes // 10**6} MB. Keep data in a file of its own.")
     try:
         return raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
@@ -65,9 +66,22 @@ def read_text(path: Path, label: str) -> str:
 def read_yaml(text: str, label: str, *, numbered: bool = True) -> Node:
     """The tree of the one document in `text`. Origins begin with `label`."""
     try:
-        return _Builder(yaml.parse(text, _LOADER), label, numbered).document()
+        return _Builder(yaml.parse(_respell_json(text), _LOADER), label, numbered).document()
     except yaml.YAMLError as error:
         raise syntax_error(error, text, label, numbered=numbered) from None
+
+
+def _respell_json(text: str) -> str:
+    """JSON with its strings escaped as YAML has them, which takes neither surrogate pairs nor control characters."""
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+    def respell(match: re.Match[str]) -> str:
+        return '"{}"'.format(json.loads(match[0]).encode("unicode_escape").decode().replace('"', r"\""))
+
+    return re.sub(r'"[^"\\]*(?:\\.[^"\\]*)*"', respell, text)
 
 
 def syntax_error(error: yaml.YAMLError, text: str, label: str, *, numbered: bool = True) -> BadInput:
@@ -77,6 +91,8 @@ def syntax_error(error: yaml.YAMLError, text: str, label: str, *, numbered: bool
         last = min(error.problem_mark.line, len(lines) - 1)
         first = min(error.context_mark.line, last) if error.context_mark else last
         cause = error.problem
+        if "nesting depth" in (cause or ""):  # the scanner looks ahead, and has a limit of its own
+            check_limits(f"{label}, line {last + 1}" if numbered else label, depth=MAX_DEPTH + 1)
         if first < last:
             cause = f"{cause}, {error.context} that begins on line {first + 1}"
         is_block = "block" in (error.context or "")
@@ -91,6 +107,8 @@ def syntax_error(error: yaml.YAMLError, text: str, label: str, *, numbered: bool
 
 
 def _hint(line: str) -> str | None:
+    if line.lstrip().startswith("```"):
+        return "This line is a Markdown code fence: remove it."
     if re.match(r" *\t\s*\S", line):
         return "This line is indented with a tab: use spaces."
     if re.search(f"(^|[\\s\\[{{,])[{CURLY_QUOTES}]", line):

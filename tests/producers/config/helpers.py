@@ -1,0 +1,38 @@
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+
+from labq.commands import Places, render_argv, render_config, render_kwargs
+from labq.errors import BadInput
+from producers.planning import plan_grid
+
+RUN = "command: python train.py {args}\n"
+
+
+def plan(text, *overrides, **options):
+    Path("cfg.yaml").write_bytes(text if isinstance(text, bytes) else dedent(text).lstrip("\n").encode())
+    return plan_grid("cfg.yaml", overrides, **options)
+
+
+def refusal(text, *overrides):
+    with pytest.raises(BadInput) as caught:
+        plan(text, *overrides)
+    return str(caught.value)
+
+
+def places(job):
+    return Places(f"/{job.name}", "/source", "/config", {stage: f"/{name}" for stage, name in job.upstream.items()})
+
+
+def arguments(submission):
+    """What follows `python train.py`, for each job."""
+    return [render_argv(submission.plan, job, places(job))[2:] for job in submission.jobs]
+
+
+def keywords(submission):
+    return [render_kwargs(submission.plan, job, places(job)) for job in submission.jobs]
+
+
+def config_files(submission):
+    return [render_config(submission.plan, job, places(job))[1] for job in submission.jobs]
