@@ -83,7 +83,7 @@ def _job_changes(old: Plan, gone: Sequence[Job], new: Plan, added: Sequence[Job]
     def place(plan: Plan, job: Job) -> tuple[str | None, ...]:
         params = plan.params_of(job)
         values = (job.dataset, job.seed, *map(params.get, swept))
-        return (job.stage, *(value and fingerprint(value) for value in values))
+        return (job.stage, *(fingerprint(value) if value else None for value in values))
 
     places = {place(new, job): job for job in reversed(added)}
     for job in gone:
@@ -105,5 +105,6 @@ def _inputs(plan: Plan, job: Job) -> dict[str, str]:
 def _difference(key: str, before: str | None, after: str | None) -> Iterator[str]:
     if before != after:
         yield f"{key}:"
-        lines = difflib.unified_diff(*((text or "(none)").splitlines() for text in (before, after)), n=0, lineterm="")
+        old, new = ((text or "(none)").splitlines() for text in (before, after))
+        lines = difflib.unified_diff(old, new, n=0, lineterm="")
         yield from (f"  {line[0]} {line[1:300]}" for line in list(lines)[2:] if line[0] != "@")

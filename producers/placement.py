@@ -30,10 +30,10 @@ def fit_to_local(plan: Plan, hosts: Sequence[Host], say: Callable[[str], None]) 
             request = replace(request, gpu_ids=None)
         elif (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
             names = [word for word in map(str.strip, visible.split(",")) if word not in ("", "-1")]
-            if request.gpu_ids is not None:
+            if (listed := request.gpu_ids) is not None:
                 request = replace(request, gpus=settle(request, serving).gpus)
                 allowed = [card for card in cards if any(map(card.is_named, names))]
-                names = [word for word in request.gpu_ids if any(card.is_named(word) for card in allowed)]
+                names = [word for word in listed if any(card.is_named(word) for card in allowed)]
             request = replace(request, gpu_ids=names)
         reasons = [shortfall(host, settle(request, serving)) for host in serving]
         if all(reasons):

@@ -185,7 +185,7 @@ class Lab:
     # Cleaning up
 
     def processes(self):
-        """All that this Lab started, and what they started. Redis overwrites its environment, but stays in its folder."""
+        """All that descend from this Lab. Redis overwrites its environment, but stays in its folder."""
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):

@@ -94,8 +94,8 @@ class Worker:
         """Run the attempt that a message asks for. None if it does not start here."""
         try:
             started = self._start(delivery, ticket)
-        except Declined:
-            self._patiently(lambda: self._ledger.give_back(ticket, self.id, declined.delay_s, declined.refusal))
+        except Declined as declined:
+            self._patiently(partial(self._ledger.give_back, ticket, self.id, declined.delay_s, declined.refusal))
             return None
         if not started:
             return None
@@ -124,7 +124,8 @@ class Worker:
                 finish = partial(self._ledger.finish, ticket, attempt.entry.generation, verdict, outcome)
                 return Handled(verdict, outcome, self._patiently(finish))
             except Replanned:  # a resume may have mended its metrics
-                attempt.entry = self._patiently(partial(self._ledger.entry, ticket.run)) or attempt.entry
+                entry = self._patiently(partial(self._ledger.entry, ticket.run))
+                attempt.entry = entry or attempt.entry
 
     def _start(self, delivery: int, ticket: Ticket) -> tuple[Attempt, Booking] | None:
         entry = self._entry(ticket.run)
