@@ -41,11 +41,11 @@ def context() -> Context:
 
     info = attempt_info()
     rank, world_size = _group()
+    cards = os.environ.get("CUDA_VISIBLE_DEVICES", "")
     if info:
-        has_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "") not in ("", "-1")
+        has_gpu = cards not in ("", "-1")
     else:
         has_gpu = "torch" in sys.modules and sys.modules["torch"].cuda.is_available()
-    cards = os.environ.get("CUDA_VISIBLE_DEVICES", "")
     card = int(os.environ.get("LOCAL_RANK", rank)) if world_size > 1 else 0
     return Context(
         run_dir=Path(info["run_dir"]) if info else None,
@@ -89,7 +89,12 @@ def should_stop() -> bool:
             signal.signal(signal.SIGTERM, _on_sigterm)
         except ValueError:  # not the main thread
             pass
-    return _got_sigterm or os.access(info["stop_file"], os.F_OK)
+    if os.access(info["stop_file"], os.F_OK):
+        return True
+    if _got_sigterm and os.getppid() == os.getsid(0) and os.getpgrp() == os.getpid():
+        # The job's top process, signalled by somebody else than the runner. The worker must not take it for finished.
+        open(info["stop_file"], "a").close()
+    return _got_sigterm
 
 
 @lru_cache(maxsize=None)

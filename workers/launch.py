@@ -79,6 +79,7 @@ class Runner:
         self.launch = launch
         self.pid: int | None = None  # None if not even the runner could be started
         self._attempt = launch.job.attempt(launch.attempt)
+        self._stop_file = self._attempt.path / ".stop"
         self._mark = secrets.token_hex(8)
         self._began = time.monotonic()
         self._exit: Exit | None = None
@@ -106,7 +107,7 @@ class Runner:
 
     def _start(self) -> None:
         launch, folder = self.launch, self._attempt.path
-        context_file, stop_file = folder / ".context.json", folder / ".stop"
+        context_file, stop_file = folder / ".context.json", self._stop_file
         env = self._environment(context_file)
         argv = [launch.python, str(RUNNER / "call.py"), launch.function] if launch.function else launch.argv
         if not argv or not argv[0]:
@@ -186,6 +187,9 @@ class Runner:
             _end_survivors(self._process.pid, self._mark, self._attempt.log)
         status = self._process.wait()
         match last:
+            case ["ended", "exited", "0", seconds, _, _] if os.path.exists(self._stop_file):
+                # `labq.should_stop` turned somebody else's SIGTERM into a clean exit, but the work is not done.
+                return Exit(Ending.EXITED, -signal.SIGTERM.value, None, float(seconds))
             case ["ended", ending, code, seconds, _, why]:
                 return Exit(Ending(ending), int(code), why or None, float(seconds))
             case ["not_started", number]:
@@ -232,6 +236,8 @@ class Runner:
         if number == errno.ENOENT:
             beside = os.sep not in program and os.path.isfile(self.launch.cwd / program)
             return f"no such program: {program}" + (f". Write ./{program}, or name its interpreter" if beside else "")
+        if os.sep in program and os.path.isdir(self.launch.cwd / program):
+            return f"cannot run {program}: it is a directory"
         reasons = {
             errno.EACCES: "it is not executable. Use `chmod +x`, or name its interpreter",
             errno.ENOEXEC: "it is no program for this machine, and has no #! line",

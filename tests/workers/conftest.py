@@ -3,6 +3,7 @@ import importlib
 import pytest
 
 from tests.nvml.machine import Machine
+from tests.workers.bench import bench  # noqa: F401
 from workers import gpus
 
 

@@ -44,6 +44,7 @@ class FrozenCopy:
     def redirect_search(self) -> None:
         """Point PYTHONPATH, .pth files and setuptools' finders at the copy, so that the original may even vanish."""
         sys.path[:] = map(self.twin, sys.path)
+        sys.path += [twin for entry in _vanished_entries() if (twin := self.twin(entry)) != entry]
         for name, module in list(sys.modules.items()):
             if name.startswith("__editable__"):
                 places = getattr(module, "MAPPING", {})
@@ -52,6 +53,9 @@ class FrozenCopy:
                     places[package] = self.twin(place) if as_module == place + ".py" else as_module[: -len(".py")]
                 for portions in getattr(module, "NAMESPACES", {}).values():
                     portions[:] = map(self.twin, portions)
+
+    def lies_below(self, folders: Sequence[str]) -> bool:
+        return any(source.startswith(f"{folder}{os.sep}") for folder in folders for source in self.sources)
 
     def redirect(self, spec: ModuleSpec) -> ModuleSpec:
         """Catch what is found in the original all the same: by another hook, a tree of links, a path added later."""
@@ -76,7 +80,8 @@ class Finder:
             # Python prefers a regular package anywhere on the path to a namespace package at its head.
             elsewhere = [entry for entry in sys.path if not _holds_labq(entry)]
             spec = next((found for found in self._ask_others(name, elsewhere, target) if not _is_labqs(found)), None)
-        if self.frozen and not isinstance(path, list):  # a regular package's modules follow the package
+        # A regular package's modules follow the package, unless the project is only a part of it.
+        if self.frozen and (not isinstance(path, list) or self.frozen.lies_below(path)):
             spec = spec or next(self._ask_others(name, path, target), None)
             return spec and self.frozen.redirect(spec)
         return spec
@@ -88,6 +93,20 @@ class Finder:
                 spec = finder.find_spec(name, path if finder is PathFinder or "." in name else None, target)
                 if spec:
                     yield spec
+
+
+def _vanished_entries() -> list[str]:
+    """The folders that .pth files name and that Python left off its path, since they do not exist any more."""
+    entries = []
+    for site in sys.path:
+        try:
+            for name in os.listdir(site) if site.endswith("-packages") else ():
+                if name.endswith(".pth"):
+                    with open(os.path.join(site, name), "rb") as file:
+                        entries += [os.fsdecode(line.rstrip()) for line in file if line.startswith(b"/")]
+        except OSError:
+            continue
+    return [entry for entry in entries if not os.path.exists(entry)]
 
 
 def _holds_labq(folder: str) -> bool:

@@ -1,0 +1,1 @@
+from tests.workers.bench import bench  # noqa: F401

@@ -1,0 +1,107 @@
+"""Drives the real runner without a worker: `Bench` makes attempts in a temporary run directory."""
+
+import json
+import os
+import secrets
+import sys
+import textwrap
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from results.rundir import JobDir
+from tests.waiting import wait_until
+from workers.launch import Launch, Runner
+
+
+class Bench:
+    def __init__(self, root):
+        self.root = root
+        self.src = root / "run dir" / "src"
+        self.src.mkdir(parents=True)
+        self.job = JobDir(root / "run dir" / "job")
+        self.python = sys.executable
+        self.attempt = None  # the latest
+        self._tag = secrets.token_hex(8)
+        self._runners = []
+
+    def write(self, name, text, root=None):
+        path = (root or self.src) / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"))
+        return path
+
+    def launch(self, code=None, *, env=None, **changes):
+        """The next attempt, of Python `code` unless `argv` or `function` is given."""
+        number = self.job.last_attempt() + 1
+        self.attempt = self.job.begin_attempt(number)
+        defaults = {
+            "python": self.python,
+            "argv": code and [self.python, "-c", textwrap.dedent(code)],
+            "function": None,
+            "kwargs": {},
+            "params": {},
+            "cwd": self.src,
+            "env": {"PATH": os.environ["PATH"], "BENCH": self._tag, **(env or {})},
+            "run_dir": self.src.parent,
+            "job": self.job,
+            "attempt": number,
+            "out": self.job.out,
+            "source": None,
+            "timeout_s": None,
+            "grace_s": 600.0,  # beyond the tests' own timeout, so that a test which sits it out fails
+            "lease_s": 600.0,
+        }
+        return Launch(**defaults | changes)
+
+    def start(self, code=None, **changes):
+        self._runners.append(Runner(self.launch(code, **changes)))
+        return self._runners[-1]
+
+    def run(self, code=None, **changes):
+        return self.start(code, **changes).wait()
+
+    def output(self, code=None, **changes):
+        """The log of a job that must succeed."""
+        ended = self.run(code, **changes)
+        assert ended.code == 0, (ended, self.log)
+        return self.log
+
+    @property
+    def log(self):
+        return self.attempt.log.read_text()
+
+    @property
+    def logged(self):
+        return [json.loads(line) for line in self.attempt.logged.read_text().splitlines()]
+
+    @property
+    def returned(self):
+        return json.loads(self.attempt.returned.read_text())
+
+    def wait_for(self, text, times=1):
+        wait_until(lambda: self.log.count(text) >= times, f"{text!r} in the job's log")
+
+    def survivors(self):
+        """The live processes that this bench's jobs started."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("BENCH") == self._tag:
+                    found.append(process)
+        return found
+
+    def close(self):
+        for process in self.survivors():
+            with suppress(psutil.Error):
+                process.kill()
+        for runner in self._runners:
+            runner.wait()
+
+
+@pytest.fixture
+def bench(tmp_path):
+    bench = Bench(tmp_path)
+    yield bench
+    bench.close()
