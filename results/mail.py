@@ -53,7 +53,7 @@ def compose(
     message["Date"] = formatdate(localtime=True)
     message["Message-ID"] = make_msgid("labq", socket.gethostname())
     message["Auto-Submitted"] = "auto-generated"  # so that no out-of-office reply comes back
-    sections = [subject, "\n".join(facts), table and table.as_text(), errors]
+    sections = [subject, "\n".join(facts), table.as_text() if table else "", errors]
     message.set_content(_encodable("\n\n".join(filter(None, sections))))
     message.add_alternative(_encodable(_page(subject, facts, table, errors)), subtype="html")
     for name, data in filter(None, files.values()):

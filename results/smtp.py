@@ -11,8 +11,8 @@ import ssl
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from email.headerregistry import Address
 from email.message import EmailMessage
-from email.utils import parseaddr
 
 from labq.errors import LabqError
 from labq.spec import Mail
@@ -58,7 +58,7 @@ def choose_server(mail: Mail, environ: Mapping[str, str]) -> Server:
         raise MailError("no mail server is known. Set mail.host in the config, or LABQ_SMTP_HOST for the consumer.")
     port = given.port or _PORTS[given.tls or ("implicit" if given.username else "none")]
     own_address = given.username if "@" in (given.username or "") else None
-    sender = given.sender or own_address or f"labq <{parseaddr(mail.to[0])[1]}>"
+    sender = given.sender or own_address or f"labq <{_address(mail.to[0]).addr_spec}>"
     tls = given.tls or _TLS_OF_PORT.get(port)
     server = Server(given.host, port, tls, given.username, given.password, sender, is_from_config=given is mail)
     if bool(server.username) != bool(server.password):
@@ -100,11 +100,20 @@ def _from_environment(to: list[str], environ: Mapping[str, str]) -> Mail:
 
 def _addressed(message: EmailMessage, mail: Mail, server: Server) -> EmailMessage:
     message = copy.deepcopy(message)
-    message["From"] = server.sender
-    message["To"] = ", ".join(mail.to)
+    message["From"] = _address(server.sender)
+    message["To"] = [_address(text) for text in mail.to]
     if mail.sender and not server.is_from_config:
-        message["Reply-To"] = mail.sender
+        message["Reply-To"] = _address(mail.sender)
     return message
+
+
+def _address(text: str) -> Address:
+    """`me@lab.org` or `Name <me@lab.org>`. Whatever the name holds, it stays one name."""
+    name, _, rest = text.rpartition("<")
+    user, at, domain = rest.rstrip("> ").rpartition("@")
+    if not at:
+        raise MailError(f"{text!r} is not a mail address.")
+    return Address(shorten(name, 100).strip('" ').replace("=?", "= ?"), user.strip(), domain)
 
 
 def _trust(environ: Mapping[str, str]) -> ssl.SSLContext:
