@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 import csv
 import io
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -17,6 +19,8 @@ from results.patterns import whole_number
 MAX_DOCUMENT_CHARS = 1 << 25  # a JSON document is parsed whole; JSON Lines and CSV have this limit for each line
 
 _HEAD_LINES = 200  # where a header, and the keys to suggest, are sought
+_MAX_LITERAL_CHARS = 1 << 20
+_SCALAR = re.compile(r"(?<=: )(?:(?:np\.\w+|tensor)\(([^(),\[]+)[^()]*\)|(-?inf|nan))(?=[,}])")  # as `repr` has them
 _DELIMITERS = ",;\t|"
 _BLANKS = {"", "-", "--", "na", "n/a", "#n/a", "<na>", "null", "none"}
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+(?:[eE][-+]?[0-9]+)?\s*%?")
@@ -37,14 +41,15 @@ def numbers_in(path: Path, key: str, start: int = 0) -> Iterator[float]:
     """The numbers under `key`, in the file's order, from byte `start` on. Empty cells and nulls are passed over."""
     items: Iterator[Any]
     if _is_json(path):
-        items = (item for record in json_records(path, start) for item in _lookup(record, key))
+        items = (item for record in json_records(path, start, key) for item in _lookup(record, key))
     else:
         items = _column(path, key, start)
     for item in items:
         if (number := as_number(item)) is not None:
             yield number
         elif item is not None and not (isinstance(item, str) and item.strip().lower() in _BLANKS):
-            raise Unreadable(f"has something other than a number under {key}", f"{key}: {json.dumps(item)}")
+            shown = json.dumps(item, ensure_ascii=False)
+            raise Unreadable(f"has something other than a number under {key}", f"{key}: {shown}")
 
 
 def keys_in(path: Path) -> list[str]:
@@ -62,9 +67,12 @@ def as_number(item: Any) -> float | None:
     return item if isinstance(item, float) else None
 
 
-def json_records(path: Path, start: int = 0) -> Iterator[Any]:
-    """The documents of a JSON file, or the lines of a JSON Lines file. Every number in them is a float."""
-    has_records = False
+def json_records(path: Path, start: int = 0, key: str | None = None) -> Iterator[Any]:
+    """The documents of a JSON file, or the lines of a JSON Lines file. Every number in them is a float.
+
+    A line that is whole but invalid is refused if it names `key`: passing over it would give an older number.
+    """
+    has_records, is_lines = False, path.suffix == ".jsonl"
     with _open(path, start) as file:
         for line in _lines(file):
             # A record begins its line. Whatever else there is was torn by a kill, or printed in between.
@@ -73,8 +81,10 @@ def json_records(path: Path, start: int = 0) -> Iterator[Any]:
                     yield from _documents(line)
                     has_records = True
                 except (ValueError, RecursionError):
-                    if not has_records and (path.suffix != ".jsonl" or len(line.strip()) == 1):
+                    if not has_records and (not is_lines or len(line.strip()) == 1):
                         break  # one document over several lines
+                    if key and line.rstrip().endswith(("}", "},")) and key.rpartition(".")[2] in line:
+                        raise Unreadable("has a line that is not valid JSON", line) from None
     if not has_records:
         yield from _whole_file(path, start)
 
@@ -95,9 +105,16 @@ def _whole_file(path: Path, start: int) -> Iterator[Any]:
 def _documents(text: str) -> list[Any]:
     """Several, since `json.dump` to a file opened for appending puts one straight after another."""
     documents, position = [], 0
-    while (space := _SPACE.match(text, position)) and space.end() < len(text):
-        document, position = _DECODER.raw_decode(text, space.end())
-        documents.append(document)
+    try:
+        while (space := _SPACE.match(text, position)) and space.end() < len(text):
+            document, position = _DECODER.raw_decode(text, space.end())
+            documents.append(document)
+    except json.JSONDecodeError:
+        # What `print(metrics, file=file)` writes, or a loop that leaves a last comma.
+        if len(text) <= _MAX_LITERAL_CHARS and text.rstrip().endswith(("}", "]")):
+            with suppress(ValueError, TypeError, SyntaxError, MemoryError):
+                return [_DECODER.decode(json.dumps(ast.literal_eval(_SCALAR.sub(r'"\1\2"', text.strip()))))]
+        raise
     return documents
 
 

@@ -33,6 +33,10 @@ def write(tmp_path):
         ('{\n "f1": 1,\n "runs":\n [\n  {"f1": 2}\n ]\n}', "f1", [1]),
         ('{"f1": 1}'.encode("utf-8-sig"), "f1", [1]),
         ('{"é": 1}'.encode("utf-16"), "é", [1]),
+        ('{"f1": 1}\n{"f1": 2,}\n', "f1", [1, 2]),
+        ('{\n "f1": 1,\n}\n', "f1", [1]),
+        ("{'f1': 1, 'best': True, 'loss': nan}\n{'f1': np.float64(0.5)}\n", "f1", [1, 0.5]),
+        ("{'f1': tensor(0.25, device='cuda:0')}\n{'f1': -inf}", "f1", [0.25, -math.inf]),
         ("", "f1", []),
     ],
 )
@@ -70,6 +74,7 @@ def test_the_content_decides_where_the_name_does_not(write):
     [
         ("m.json", '{\n"acc": 1,\n"loss"', "not valid JSON", "line 3"),
         ("m.json", '{"acc": {"top1": 1}}', "other than a number", "top1"),
+        ("m.jsonl", '{"acc": 1}\n{"acc": 2 "loss": 3}\n', "line that is not valid JSON", '"acc": 2'),
         ("m.json", '{"acc": true}', "other than a number", "true"),
         ("m.json", "[" * 200_000, "nested too deeply", "file of their own"),
         ("m.csv", "epoch,acc\n1,0.5\n2,failed\n", "other than a number", "failed"),
