@@ -33,17 +33,19 @@ def error_report(run: RunDir, jobs: Sequence[Job], outcomes: Mapping[str, Outcom
     headline = f"{counts[State.FAILED]:,} of {_jobs(len(jobs))} failed in {run.path}"
     if counts[State.SKIPPED]:
         headline += f"\n{_jobs(counts[State.SKIPPED])} skipped, having waited for one that did not succeed"
-    sections = [headline, *(_section(run, cause, failed) for cause, failed in groups[:MAX_CAUSES])]
+    sections = [headline, *(_section(run, cause, failed, outcomes) for cause, failed in groups[:MAX_CAUSES])]
     if rest := groups[MAX_CAUSES:]:
         n_jobs = sum(len(failed) for _, failed in rest)
         sections.append(f"== {_jobs(n_jobs)} with other causes: see jobs/<job>/result.json")
     return "\n\n".join(sections) + "\n"
 
 
-def _section(run: RunDir, cause: str, jobs: list[Job]) -> str:
+def _section(run: RunDir, cause: str, jobs: list[Job], outcomes: Mapping[str, Outcome]) -> str:
     lines = [f"== {_jobs(len(jobs))}: {shorten(cause, 500)}", *(f"  {job.name}" for job in jobs[:MAX_JOBS_NAMED])]
     if len(jobs) > MAX_JOBS_NAMED:
         lines.append(f"  ... and {len(jobs) - MAX_JOBS_NAMED:,} more")
+    if hint := outcomes[jobs[0].name].hint:
+        lines.append(f"\nNearest to it in {jobs[0].name}:\n{indent(hint, '    ')}")
     log = run.job(jobs[0].name).log
     lines.append(_quote(log, 20) or f"\nNothing was written to {log}")
     notes = (_quote(run.out_of(job) / "exceptions.txt", 40) for job in jobs[:MAX_JOBS_NAMED])

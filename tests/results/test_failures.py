@@ -31,6 +31,11 @@ def test_failures_are_grouped_by_cause_with_the_end_of_a_log(run):
     ]
 
 
+def test_a_missing_metric_shows_its_nearest_lines(run):
+    sweep = Sweep().add({}, [Outcome(State.FAILED, 1, cause="metric acc is missing", hint="Acc = 1\nAcc = 2")])
+    assert "Nearest to it in job0:\n    Acc = 1\n    Acc = 2\n" in error_report(run, sweep.jobs, sweep.outcomes)
+
+
 def test_thousands_of_failures_make_a_short_report_that_counts_them_all(run):
     sweep = Sweep().add({}, [failed(f"cause {n}") for n in range(3000)] + [failed("common")] * 2000)
     report = error_report(run, sweep.jobs, sweep.outcomes)
