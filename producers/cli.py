@@ -19,6 +19,7 @@ VERBS = {
     "call": "single",
     "resume": "submit",
     "status": "status",
+    "report": "report",
     "cancel": "control",
     "down": "control",
 }

@@ -1,0 +1,61 @@
+"""`labq report`: the table for a paper."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+
+import click
+
+from broker import cluster
+from labq.errors import BadInput
+from producers import locate
+from producers.terminal import short_path
+from results.markup import latex_document
+from results.report import FORMATS, render_report
+from results.rundir import RunDir
+from results.view import RunView
+
+
+@click.command()
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True)
+@click.option("-f", "--format", "form", type=click.Choice(FORMATS), default="markdown", show_default=True)
+@click.option("-m", "--metric", "metrics", metavar="NAME", multiple=True, help="Show only this metric. Repeatable.")
+@click.option("--digits", metavar="N", type=click.IntRange(0, 15), help="Decimals. Default: to suit each metric.")
+@click.option("--maximize", metavar="NAME", multiple=True, help="Put this metric's highest mean in bold.")
+@click.option("--minimize", metavar="NAME", multiple=True, help="Put this metric's lowest mean in bold.")
+@click.option("--standalone", is_flag=True, help="Print a whole LaTeX document.")
+def report(
+    runs: tuple[str, ...],
+    form: str,
+    metrics: tuple[str, ...],
+    digits: int | None,
+    maximize: tuple[str, ...],
+    minimize: tuple[str, ...],
+    standalone: bool,
+) -> None:
+    """Print datasets against points, for one run or several.
+
+    RUN is a run directory, or its number or name under the output root.
+
+    \b
+      labq report 3
+      labq report 3 5 --format latex --metric H > table.tex
+    """
+    if standalone and form != "latex":
+        raise BadInput("--standalone goes with --format latex.")
+    if both := set(maximize) & set(minimize):
+        raise BadInput(f"{both.pop()} is given to both --maximize and --minimize. Choose one.")
+    found = list(dict.fromkeys(map(locate.find_run, runs)))
+    names = Counter(run.path.name for run in found)
+    views = {run.path.name if names[run.path.name] == 1 else short_path(run.path): _view(run) for run in found}
+    directions = dict.fromkeys(maximize, True) | dict.fromkeys(minimize, False)
+    text = render_report(views, form, metrics, digits, directions)
+    sys.stdout.write(latex_document(text) if standalone else text)
+
+
+def _view(run: RunDir) -> RunView:
+    """A finished run is read from its directory, with no broker."""
+    view = RunView(run, None if run.finished.exists() else cluster.connect_if_used())
+    view.refresh()
+    return view
