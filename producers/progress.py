@@ -21,7 +21,8 @@ from labq.states import State
 from producers.handle import follow
 from producers.placement import why_waiting
 from producers.tailing import Echo
-from producers.terminal import say, short_path, spell_seconds
+from producers.terminal import say, short_path
+from results.display import spell_seconds
 from results.logs import tail
 from results.outputs import spell_counts
 from results.tables import brief

@@ -17,7 +17,8 @@ from labq.states import State
 from producers import locate
 from producers.handle import status_of
 from producers.placement import why_waiting
-from producers.terminal import print_columns, say, short_path, spell_seconds
+from producers.terminal import print_columns, say, short_path
+from results.display import spell_seconds
 from results.outputs import read_finished, spell_counts
 from results.rundir import RunDir
 from results.view import RunView
