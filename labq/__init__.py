@@ -2,5 +2,19 @@
 
 from labq.injob import Context, context, log, should_stop
 
-__all__ = ["Context", "context", "log", "should_stop"]
+TYPE_CHECKING = False  # `typing` is slow to import
+if TYPE_CHECKING:
+    from labq import dist as dist
+
+__all__ = ["Context", "context", "log", "should_stop"]  # what `import *` may take without importing torch
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> object:
+    from importlib import import_module
+
+    if name == "dist":
+        return import_module("labq.dist")
+    if name == "Trainer":
+        return import_module("labq.trainer").Trainer
+    raise AttributeError(f"module 'labq' has no attribute {name!r}")
