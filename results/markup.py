@@ -112,9 +112,9 @@ def _latex_character(char: str) -> str:
     if char in _GREEK:
         name = unicodedata.name(char).split()[-1].replace("LAMDA", "LAMBDA")
         return f"$\\{name.lower() if char.islower() else name.title()}$"
-    letter, *marks = unicodedata.normalize("NFD", char)
-    if letter.isascii() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+    parts = unicodedata.normalize("NFD", char)
+    if len(parts) == 2 and parts[0].isascii() and parts[1] in _ACCENTS:
+        return f"\\{_ACCENTS[parts[1]]}{{{parts[0]}}}"
     return f"{{[}}U+{ord(char):04X}{{]}}"
 
 
