@@ -126,7 +126,8 @@ class Follower(threading.Thread):
         again = False
         try:
             message = compose(self._run, view.label, view.plan, view.jobs, view.outcomes, standing.age_s)
-            deliver(message, mail, submitter if "LABQ_SMTP_HOST" in submitter else os.environ)
+            is_hers = submitter and (mail.host or "LABQ_SMTP_HOST" in submitter)
+            deliver(message, mail, submitter if is_hers else os.environ)
             remark = f"mailed {', '.join(mail.to)}"
         except Exception as error:  # mail never fails a run
             again = isinstance(error, MailError) and error.temporary
