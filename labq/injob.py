@@ -42,10 +42,8 @@ def context() -> Context:
     info = attempt_info()
     rank, world_size = _group()
     cards = os.environ.get("CUDA_VISIBLE_DEVICES", "")
-    if info:
-        has_gpu = cards not in ("", "-1")
-    else:
-        has_gpu = "torch" in sys.modules and sys.modules["torch"].cuda.is_available()
+    torch = sys.modules.get("torch")
+    has_gpu = cards not in ("", "-1") if info else torch and torch.cuda.is_available()
     card = int(os.environ.get("LOCAL_RANK", rank)) if world_size > 1 else 0
     return Context(
         run_dir=Path(info["run_dir"]) if info else None,
