@@ -15,6 +15,7 @@ from producers.config.files import check_stage
 from producers.config.points import check_parameters, expand
 from producers.config.schema import Grid
 from producers.config.stages import Stages
+from producers.dept import is_dept, plan_dept
 from producers.submission import Submission
 
 
@@ -59,6 +60,8 @@ def _plan_one(
 
 def plan_document(document: Document, *, check_files: bool = True) -> Submission:
     """Plan a grid config that is already loaded."""
+    if is_dept(document):
+        return plan_dept(document, check_files=check_files)
     config = validate(document, Grid)
     check_parameters(document, config)
     project = Project(document, config, check_files=check_files)

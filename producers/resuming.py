@@ -30,7 +30,7 @@ from results.view import RunView
 
 def replan(run: RunDir, overrides: Sequence[str], *, check_files: bool) -> Submission:
     """Plan a run's own config.yaml. The passwords that it lacks come from the config that it was made from."""
-    stored = load(run.config)
+    stored = load(run.config, is_stored=True)
     root, path, saved = stored.root, None, None
     with suppress(BadInput):
         if spelt := run.read_info()["config"]:

@@ -21,6 +21,7 @@ from labq.spec import Job, Json, Outcome
 from producers.handle import Run
 from producers.placement import fit_to_local
 from producers.provenance import describe
+from producers.removal import check_unowned, remove_dirs
 from producers.snapshot import Snapshot, check_arguments, freeze, survey
 from producers.submission import Submission
 from results.rundir import RunDir
@@ -60,6 +61,7 @@ def reach_cluster(submission: Submission, say: Say) -> tuple[Ledger, Submission]
 def start(submission: Submission, say: Say) -> Run:
     snapshot = check_source(submission)
     ledger, submission = reach_cluster(submission, say)
+    check_unowned(submission, ledger)
     try:
         run = RunDir.create(submission.output, submission.plan.name)
     except OSError as error:
@@ -81,6 +83,7 @@ def start(submission: Submission, say: Say) -> Run:
         }
         store(run, submission)
         run.write_info(info)
+        remove_dirs(submission, ledger, run)
         run.note(f"submitted {len(submission.jobs):,} jobs to {cluster.name()}")
     except BaseException as error:
         shutil.rmtree(run.path, ignore_errors=True)

@@ -25,4 +25,5 @@ class Submission:
     snapshot: SnapshotOptions = field(default_factory=SnapshotOptions)
     env: dict[str, str] = field(default_factory=dict, repr=False)  # expanded, so for the ledger only
     mail: Mail | None = None
+    remove_dirs: list[Path] = field(default_factory=list)  # absolute; emptied before a fresh run
     notes: list[str] = field(default_factory=list)  # to show the user

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from labq.spec import Job, Outcome, Plan
 from labq.states import State
+from results.dept import as_brief, dept_tables
 from results.display import spell_seconds
 from results.failures import count_states, error_report
 from results.logs import shorten
@@ -21,6 +22,7 @@ from results.rundir import RunDir
 from results.tables import Brief, brief
 
 MAX_ROWS = 50
+MAX_DEPT_TABLES = 20
 MAX_ERROR_CHARS = 20_000
 MAX_ATTACHMENT_BYTES = 2_000_000  # two of them, encoded, stay well under the 10 MB that many servers allow
 
@@ -40,9 +42,12 @@ def compose(
         facts.append(f"Cancelled: {shorten(reason, 300)}")
     if verdict != "succeeded":
         facts.append("`labq resume` on that directory runs what has not succeeded.")
-    files = {path: _packed(path) for path in (run.summary_csv, run.results_csv) if path.is_file()}
+    dept = dict(list(dept_tables(plan, jobs, outcomes).items())[:MAX_DEPT_TABLES])
+    files = {path: _packed(path) for path in (run.summary_csv, run.results_csv, *dept) if path.is_file()}
     facts += [f"{path.name} is too large to attach." for path, packed in files.items() if not packed]
-    table = brief(plan, jobs, outcomes, MAX_ROWS) if counts[State.SUCCEEDED] else None
+    tables = (
+        [brief(plan, jobs, outcomes, MAX_ROWS), *map(as_brief, dept, dept.values())] if counts[State.SUCCEEDED] else []
+    )
     errors = error_report(run, jobs, outcomes)
     if len(errors) > MAX_ERROR_CHARS:
         errors = f"{errors[:MAX_ERROR_CHARS]}\n... the rest is in {run.error_file}"
@@ -53,9 +58,9 @@ def compose(
     message["Date"] = formatdate(localtime=True)
     message["Message-ID"] = make_msgid("labq", socket.gethostname())
     message["Auto-Submitted"] = "auto-generated"  # so that no out-of-office reply comes back
-    sections = [subject, "\n".join(facts), table.as_text() if table else "", errors]
+    sections = [subject, "\n".join(facts), *(table.as_text() for table in tables), errors]
     message.set_content(_encodable("\n\n".join(filter(None, sections))))
-    message.add_alternative(_encodable(_page(subject, facts, table, errors)), subtype="html")
+    message.add_alternative(_encodable(_page(subject, facts, tables, errors)), subtype="html")
     for name, data in filter(None, files.values()):
         if name.endswith(".gz"):
             message.add_attachment(data, "application", "gzip", filename=name)
@@ -75,9 +80,9 @@ def _packed(path: Path) -> tuple[str, bytes] | None:
     return (f"{path.name}.gz", data) if len(data) <= MAX_ATTACHMENT_BYTES else None
 
 
-def _page(subject: str, facts: Sequence[str], table: Brief | None, errors: str) -> str:
+def _page(subject: str, facts: Sequence[str], tables: Sequence[Brief], errors: str) -> str:
     parts = [f"<h2>{escape(subject)}</h2>", f"<p>{'<br>'.join(map(escape, facts))}</p>"]
-    if table:
+    for table in tables:
         rows = [_row("th", table.header), *(_row("td", row) for row in table.rows)]
         parts += ['<table style="border-collapse:collapse">', *rows, "</table>"]
         parts += [f"<p>{escape(note)}</p>" for note in table.notes()]

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from labq.files import write_text
 from labq.spec import Outcome
 from labq.states import State
+from results.dept import write_dept_tables
 from results.failures import error_report
 from results.rundir import RunDir
 from results.tables import results_table, summary_table, write_csv
@@ -40,6 +41,7 @@ def record(view: RunView, moved: Mapping[str, Outcome]) -> None:
 def write_tables(view: RunView) -> None:
     write_csv(view.run.results_csv, results_table(view.plan, view.jobs, view.outcomes))
     write_csv(view.run.summary_csv, summary_table(view.plan, view.jobs, view.outcomes))
+    write_dept_tables(view.plan, view.jobs, view.outcomes)
 
 
 def write_errors(view: RunView) -> None:

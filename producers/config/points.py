@@ -45,21 +45,29 @@ def check_parameters(document: Document, config: Grid) -> None:
             message = f"has {len(values)} values and `{clip(first)}` has {count}. Zipped lists must be equally long."
             raise document.error(["zip", name], message)
     for name, values in config.grid.items():
-        _check_distinct(document, ["grid", name], values)
+        check_distinct(document, ["grid", name], values)
     rows = list(zip(*config.zip.values(), strict=True))
-    _check_distinct(document, ["zip"], [Value([v.text for v in row], [v.data for v in row]) for row in rows])
-    _check_distinct(document, ["seeds"], config.seeds)
-    _check_distinct(document, ["datasets"], config.datasets)
+    check_distinct(document, ["zip"], [Value([v.text for v in row], [v.data for v in row]) for row in rows])
+    check_distinct(document, ["seeds"], config.seeds)
+    check_distinct(document, ["datasets"], config.datasets)
     for name, stage in config.stages.items():
-        _check_distinct(document, ["stages", name, "datasets"], stage.datasets or [])
+        check_distinct(document, ["stages", name, "datasets"], stage.datasets or [])
 
 
-def _check_distinct(document: Document, key: Key, values: Iterable[Value]) -> None:
+def check_distinct(document: Document, key: Key, values: Iterable[Value]) -> None:
     seen = set()
     for value in values:
         if (mark := fingerprint(value)) in seen:
             raise document.error(key, f"`{clip(value)}` is listed twice, so its jobs would be too. Remove one.")
         seen.add(mark)
+
+
+def check_count(document: Document, key: Key, count: int) -> None:
+    if count > MAX_JOBS:
+        spelt = f"{count:,}" if count < 10**100 else f"over 10^{int(math.log10(count))}"
+        raise document.error(
+            key, f"this makes {spelt} jobs, and a run may have {MAX_JOBS:,}. Sweep fewer values, or split the run."
+        )
 
 
 def expand(project: Project, config: Grid, plan: Plan, datasets: Mapping[str, Sequence[Value]]) -> list[Job]:
@@ -70,13 +78,8 @@ def expand(project: Project, config: Grid, plan: Plan, datasets: Mapping[str, Se
         sections = [name for name in project.document.names() if name in ("grid", "zip")]
         axes.insert(0 if sections[0] == "zip" else len(axes), zipped)
     per_point = sum(len(datasets[stage]) or 1 for stage in plan.stages) * (len(config.seeds) or 1)
-    count = math.prod(map(len, axes)) * per_point
-    if count > MAX_JOBS:
-        spelt = f"{count:,}" if count < 10**100 else f"over 10^{int(math.log10(count))}"
-        raise project.document.error(
-            ["grid" if config.grid else "zip" if config.zip else "seeds"],
-            f"this makes {spelt} jobs, and a run may have {MAX_JOBS:,}. Sweep fewer values, or split the run.",
-        )
+    key = ["grid" if config.grid else "zip" if config.zip else "seeds"]
+    check_count(project.document, key, math.prod(map(len, axes)) * per_point)
     exclusions = _Exclusions(project, config, datasets)
     sweep = Sweep(plan, datasets, config.seeds)
     jobs: list[Job] = []

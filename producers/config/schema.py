@@ -63,6 +63,7 @@ RunName = Annotated[Word, matching(rf"[\w.-]{{1,{MAX_RUN_NAME}}}", f"up to {MAX_
 StageName = Annotated[Word, matching(r"\w[\w-]{0,39}", "a stage name of up to 40 letters, digits, _ and -")]
 EnvName = Annotated[Word, matching(r"[^=\s]+", "the name of an environment variable")]
 GpuId = Annotated[Expanded, matching(r"0|[1-9][0-9]*|(GPU|MIG)-\S+", "an index from nvidia-smi, or a UUID")]
+GpuIds = Annotated[list[GpuId], BeforeValidator(fields.separated(", ")), AfterValidator(fields.filled)]
 Line = Annotated[Expanded, matching(r"[^\r\n]+", "one line of text")]
 Address = Annotated[Line, matching(r"[^@\s<>,;]+@[^@\s<>,;]+|[^<>]*<[^@\s<>]+@[^@\s<>]+>", "a mail address")]
 ArgsStyle = Annotated[str, choice("space", "equals", "hydra")]
@@ -74,9 +75,7 @@ class ResourceKeys(Section):
     gpus: Annotated[int, whole(0)] | None = None
     per_gpu: Annotated[int, whole(1)] | None = None
     gpu_memory: Bytes | None = None
-    gpu_ids: Annotated[list[GpuId], BeforeValidator(fields.separated(", ")), AfterValidator(fields.filled)] | None = (
-        None
-    )
+    gpu_ids: GpuIds | None = None
     cpus: Annotated[int, whole(1)] | None = None
 
     @field_validator("per_gpu", mode="before")
