@@ -206,7 +206,10 @@ def test_a_job_that_cannot_start_says_why(bench, changes, why):
     bench.write("crlf.sh", "#!/bin/sh\r\n").chmod(0o755)
     bench.write("bare.sh", "true\n").chmod(0o755)
     (bench.src / "folder").mkdir()
-    ended = bench.run(**{"argv": ["true"], **changes})
+    (bench.src / "private").mkdir(mode=0)
+    search = {"PATH": f"{bench.src}/private:{os.environ['PATH']}"}
+    ended = bench.run(**{"argv": ["true"], "env": search, **changes})
+    (bench.src / "private").rmdir()
     assert (ended.ending, ended.code) == (Ending.NOT_STARTED, None)
     assert why in ended.error
 

@@ -86,7 +86,7 @@ def _spawn(argv: list[bytes], env: dict[bytes, bytes]) -> int:
             signal.set_wakeup_fd(-1)
             for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
                 signal.signal(number, signal.SIG_DFL)
-            os.execvpe(argv[0], argv, env)
+            os.execve(_locate(argv[0], env), argv, env)
         except OSError as error:
             os.write(report, b"%d" % (error.errno or 0))
         finally:
@@ -98,6 +98,19 @@ def _spawn(argv: list[bytes], env: dict[bytes, bytes]) -> int:
         os.waitpid(pid, 0)
         raise OSError(int(errno), os.strerror(int(errno)))
     return pid
+
+
+def _locate(program: bytes, env: dict[bytes, bytes]) -> bytes:
+    """Search PATH as a shell does. `execvpe` would report a folder that we may not enter in place of the true fault."""
+    if b"/" in program:
+        return program
+    folders = env.get(b"PATH", os.defpath.encode()).split(b":")
+    denied = []
+    for path in filter(os.path.isfile, (os.path.join(folder, program) for folder in folders)):
+        if os.access(path, os.X_OK):
+            return path
+        denied.append(path)
+    return denied[0] if denied else b""  # for `execve` to refuse, with the right error
 
 
 def _prctl(option: int, value: int) -> bool:
