@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 
-from labq.spec import Resources
+from labq.spec import ALL, Resources
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,10 @@ class Booking:
     share: float = 0.0  # of each of those cards
     memory: int = 0  # bytes on each
     cores: float = 0.0
-    threads: int = 1
+    threads: int = 1  # of each rank
+    ranks: int = 1
+    run: str = ""  # its label, which begins with the owner
+    job: str = ""
 
 
 @dataclass(frozen=True)
@@ -62,10 +65,18 @@ class Host:
 
 
 def settle(request: Resources, hosts: Sequence[Host]) -> Resources:
-    """Decide how many cards a request means: unless it says, one if any of the queue's `hosts` has one."""
+    """Decide how many cards a request means: unless it says, one a rank if any of the queue's `hosts` has one."""
     if request.gpus is not None:
         return request
-    return replace(request, gpus=int(request.gpu_ids != [] and any(host.cards for host in hosts)))
+    has_cards = request.gpu_ids != [] and any(host.cards for host in hosts)
+    return replace(request, gpus=(request.ranks or 1) if has_cards else 0)
+
+
+def sized(host: Host, request: Resources) -> Resources:
+    """A settled request, with ALL made a number."""
+    if request.gpus == ALL:
+        request = replace(request, gpus=max(1, len(suitable_cards(host, request))))
+    return replace(request, ranks=request.gpus or host.slots) if request.ranks == ALL else request
 
 
 def suitable_cards(host: Host, request: Resources) -> list[Card]:
@@ -79,6 +90,9 @@ def suitable_cards(host: Host, request: Resources) -> list[Card]:
 
 def shortfall(host: Host, request: Resources) -> str | None:
     """Why a host could never run a settled request, even if it were empty."""
+    request = sized(host, request)
+    if not request.gpus and (request.ranks or 1) > host.slots:
+        return f"its {request.ranks} ranks need a CPU slot each, and {host.name} has {host.slots} (see LABQ_SLOTS)"
     if (request.cpus or 0) > host.cores:
         return f"it needs {request.cpus} cores, and {host.name} has {host.cores}"
     found = len(suitable_cards(host, request))
@@ -97,6 +111,7 @@ def obstacle(host: Host, request: Resources) -> str | None:
     """Why a host cannot run a settled request, whatever becomes of its own jobs."""
     if never := shortfall(host, request):
         return never
+    request = sized(host, request)
     unusable = {
         card.index: card.unusable or "has too little free memory"
         for card in suitable_cards(host, request)

@@ -90,12 +90,13 @@ class Standing:
 
 @dataclass(frozen=True)
 class Tick:
-    orders: dict[str, str]  # token -> go, cancel or stale
+    orders: dict[str, str]  # token -> go, cancel, halt (another host of its group failed) or stale
     runs: dict[str, Json]  # each open run's queue, phase and generation, and whether it has jobs that take no card
+    summons: str | None = None  # to join a group; see groups.py
 
 
 class Replanned(Exception):
-    """The run's plan changed since the caller read it."""
+    """The run's plan, or the members of a group, changed since the caller read them."""
 
 
 def list_name(queue: str, priority: int) -> str:
@@ -105,7 +106,7 @@ def list_name(queue: str, priority: int) -> str:
 def script_text() -> str:
     moves = ", ".join(f"{old} = {{{', '.join(f'{new} = true' for new in news)}}}" for old, news in TRANSITIONS.items())
     folder = Path(__file__).with_name("lua")
-    parts = [(folder / f"{name}.lua").read_text() for name in ("common", "attempts", "runs", "daemons")]
+    parts = [(folder / f"{name}.lua").read_text() for name in ("common", "attempts", "runs", "groups", "daemons")]
     return "\n".join([f"local VERSION, WINDOW, LEGAL = {VERSION}, {WINDOW}, {{{moves}}}", *parts])
 
 
@@ -118,7 +119,8 @@ class Ledger:
         self.redis = client_for(url)
         self._script = self.redis.register_script(script_text())
 
-    def _call(self, operation: str, **arguments: Any) -> Any:
+    def call(self, operation: str, **arguments: Any) -> Any:
+        """Run one function of the script's `op`."""
         given = {key: value for key, value in arguments.items() if value is not None}
         with reaching(self.url):
             return json.loads(self._script(args=[operation, json.dumps({"lease_s": self.lease_s, **given})]))
@@ -141,7 +143,7 @@ class Ledger:
             "cardless": any(s.resources.gpus == 0 or s.resources.gpu_ids == [] for s in plan.stages.values()),
         }
         about = {"label": entry.label, "dir": str(entry.dir), "plan": plan.to_json(), "source": entry.source_digest}
-        self._call(
+        self.call(
             "open",
             run=entry.id,
             generation=entry.generation,
@@ -154,29 +156,29 @@ class Ledger:
         """Add jobs, parents first. One whose outcome is final is recorded as such; any other is to be run."""
         records = (_job_record(job, outcome) for job, outcome in jobs)
         while batch := list(islice(records, _BATCH)):
-            if not self._call("put_jobs", run=run, jobs=batch):
+            if not self.call("put_jobs", run=run, jobs=batch):
                 raise NoBroker("The broker lost the run while it was being submitted. Submit it again with --resume.")
 
     def drop_jobs(self, run: str, names: Sequence[str]) -> None:
         for start in range(0, len(names), _BATCH):
-            self._call("drop_jobs", run=run, jobs=names[start : start + _BATCH])
+            self.call("drop_jobs", run=run, jobs=names[start : start + _BATCH])
 
     def seal(self, run: str) -> None:
-        self._call("seal", run=run)
+        self.call("seal", run=run)
 
     def cancel_job(self, run: str, job: str, cause: str) -> bool:
         """False if the job had ended already."""
-        return bool(self._call("cancel_job", run=run, job=job, cause=cause))
+        return bool(self.call("cancel_job", run=run, job=job, cause=cause))
 
     def cancel_run(self, run: str, cause: str) -> bool:
         """False if all its jobs had ended already."""
-        cancelled = bool(self._call("cancel_run", run=run, cause=cause))
+        cancelled = bool(self.call("cancel_run", run=run, cause=cause))
         self.sweep(run)
         return cancelled
 
     def sweep(self, run: str) -> None:
         """Cancel the jobs that a cancelled run has not started."""
-        while self._call("sweep", run=run):
+        while self.call("sweep", run=run):
             pass
 
     # Readers
@@ -197,13 +199,13 @@ class Ledger:
         return RunEntry(run, about["label"], Path(about["dir"]), plan, about["source"], Secrets(**hidden), found[2])
 
     def standing(self, run: str) -> Standing | None:
-        reply = self._call("read", run=run, cursor=0, limit=0)
+        reply = self.call("read", run=run, cursor=0, limit=0)
         return _standing(reply) if reply else None
 
     def changes(self, run: str, cursor: int) -> tuple[Standing | None, dict[str, Outcome], int]:
         """A run's standing, the jobs that moved between `cursor` and that standing, and the next cursor."""
         moved: dict[str, Outcome] = {}
-        while reply := self._call("read", run=run, cursor=cursor, limit=_BATCH):
+        while reply := self.call("read", run=run, cursor=cursor, limit=_BATCH):
             moved.update((name, _outcome(json.loads(record))) for name, record in reply["jobs"].items() if record)
             cursor += reply["read"]
             if reply["read"] < _BATCH:
@@ -218,30 +220,46 @@ class Ledger:
 
     def hosts(self) -> list[Host]:
         """The live workers."""
-        return [Host.loads(text) for _, text in sorted(self._call("daemons").items()) if text]
+        return [Host.loads(text) for _, text in sorted(self.call("daemons").items()) if text]
 
     def consumers(self) -> list[str]:
-        return [daemon for daemon, text in self._call("daemons").items() if not text]
+        return [daemon for daemon, text in self.call("daemons").items() if not text]
 
     # Workers
 
-    def claim(self, ticket: Ticket, worker: str, generation: str, outcome: Outcome) -> Job | None:
-        """Start an attempt's lease. None if the message is stale: a duplicate, or of a cancelled job."""
-        reply = self._call("claim", **vars(ticket), worker=worker, generation=generation, outcome=_dump(outcome))
+    def claim(
+        self, ticket: Ticket, worker: str, generation: str, outcome: Outcome, members: Sequence[str] = ()
+    ) -> Job | None:
+        """Start an attempt's lease, and those of a group's other workers.
+
+        None if the message is stale: a duplicate, or of a cancelled job.
+        """
+        given = {"worker": worker, "generation": generation, "outcome": _dump(outcome), "members": members}
+        reply = self.call("claim_group" if members else "claim", **vars(ticket), **given)
         if reply["answer"] == "replanned":
             raise Replanned
         return Job.from_json(json.loads(reply["spec"])) if reply["answer"] == "claimed" else None
 
+    def job(self, run: str, name: str) -> Job | None:
+        """A job that has not succeeded yet."""
+        with reaching(self.url):
+            spec = cast("str | None", self.redis.hget(f"labq:run:{run}:specs", name))
+        return Job.from_json(json.loads(spec)) if spec else None
+
     def hold(self, ticket: Ticket, generation: str, urgent_lists: Sequence[str]) -> bool:
         """Keep a message that does not fit yet. False if it is stale, or one of `urgent_lists` has work."""
-        return bool(self._call("hold", **vars(ticket), generation=generation, urgent_lists=urgent_lists))
+        return bool(self.call("hold", **vars(ticket), generation=generation, urgent_lists=urgent_lists))
 
-    def give_back(self, ticket: Ticket, worker: str, delay_s: float = 0, refusal: str | None = None) -> None:
-        self._call("give_back", **vars(ticket), worker=worker, delay_s=delay_s, refusal=refusal and json.dumps(refusal))
+    def give_back(self, ticket: Ticket, delay_s: float = 0) -> None:
+        self.call("give_back", **vars(ticket), delay_s=delay_s)
+
+    def refuse(self, run: str, worker: str, why: str) -> None:
+        """Tell a run's owner why a worker leaves its jobs to others."""
+        self.call("refuse", run=run, worker=worker, why=json.dumps(why))
 
     def finish(self, ticket: Ticket, generation: str, verdict: Verdict, outcome: Outcome) -> State | None:
         """End an attempt. Returns the job's state, or None if the attempt no longer counts."""
-        state = self._call(
+        state = self.call(
             "finish", **vars(ticket), generation=generation, verdict=verdict.value, outcome=_dump(outcome)
         )
         if state == "replanned":
@@ -253,10 +271,10 @@ class Ledger:
     def tick(self, daemon: str, host: Host | None = None, attempts: Iterable[Ticket] = ()) -> Tick:
         """A heartbeat: renew this daemon's leases, and reap everybody's expired ones."""
         running = [vars(ticket) for ticket in attempts]
-        return Tick(**self._call("tick", daemon=daemon, host=host and host.dumps(), attempts=running))
+        return Tick(**self.call("tick", daemon=daemon, host=host and host.dumps(), attempts=running))
 
     def leave(self, daemon: str) -> None:
-        self._call("leave", daemon=daemon)
+        self.call("leave", daemon=daemon)
 
     # Consumers
 
@@ -272,17 +290,17 @@ class Ledger:
         return {fields["run"] for _, fields in entries}, entries[-1][0] if entries else after
 
     def hold_run(self, run: str, consumer: str) -> bool:
-        return bool(self._call("hold_run", run=run, consumer=consumer))
+        return bool(self.call("hold_run", run=run, consumer=consumer))
 
     def release_run(self, run: str, consumer: str) -> None:
-        self._call("hold_run", run=run, consumer=consumer, lease_s=0)
+        self.call("hold_run", run=run, consumer=consumer, lease_s=0)
 
     def mark_finished(self, run: str, generation: str, remarks: str = "") -> bool:
-        return bool(self._call("mark_finished", run=run, generation=generation, remarks=json.dumps(remarks)))
+        return bool(self.call("mark_finished", run=run, generation=generation, remarks=json.dumps(remarks)))
 
     def close(self, run: str, generation: str) -> bool:
         """Let a finished run go. False if it was resumed meanwhile."""
-        return bool(self._call("close", run=run, generation=generation, keep_s=KEEP_S))
+        return bool(self.call("close", run=run, generation=generation, keep_s=KEEP_S))
 
 
 def _dump(outcome: Outcome) -> str:

@@ -12,7 +12,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ from labq.values import Value
 BUILT_IN = ("out", "source", "config", "args", "seed", "dataset")
 ARGS = "{args}"
 
+_LAUNCHER = re.compile(r"(^|[ /])(torchrun|torch\.distributed\.(run|launch)|accelerate launch|deepspeed|mpirun)( |$)")
 _PLACEHOLDER = re.compile(r"\{(?P<literal>\{[\w./-]+\})\}|(?<!\$)\{(?P<name>[\w./-]+)\}")
 _BRACED = re.compile(r"(?<!\$)\{([\w./-]+)\}")
 _HYDRA_BARE = re.compile(r"[A-Za-z0-9_/.+@:-]+")
@@ -43,6 +44,10 @@ class Places:
 def placeholders(argument: str) -> list[str]:
     """The names that an argument asks for."""
     return [match["name"] for match in _PLACEHOLDER.finditer(argument) if match["name"]]
+
+
+def starts_own_ranks(argv: Sequence[str]) -> bool:
+    return bool(_LAUNCHER.search(" ".join(argv)))
 
 
 def escape(argument: str, keep: Collection[str] = ()) -> str:

@@ -15,6 +15,7 @@ from labq.values import Value
 Json = dict[str, Any]
 
 MAIN_STAGE = "main"  # the only stage of a config without `stages`
+ALL = -1  # as many ranks, or cards, as a worker has room for when it is empty
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Resources:
     gpu_memory: int | None = None  # bytes
     gpu_ids: list[str] | None = None  # nvidia-smi indexes, or UUIDs
     cpus: int | None = None
+    ranks: int | None = None  # that labq starts on each worker, or ALL; None for a job that is no group
+    nodes: int = 1  # workers. All else here is booked on each of them
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,8 @@ class Stage:
     after: str | None = None  # a stage
     metrics: list[Metric] = field(default_factory=list)
     resources: Resources = Resources()
+    backend: str = "auto"  # of a group
+    is_trainer: bool = False  # `function` names a labq.Trainer
 
     @classmethod
     def from_json(cls, data: Json) -> Stage:
@@ -130,6 +135,7 @@ class Plan:
     policy: Policy = Policy()
     goal: Goal | None = None
     harmonic: dict[str, list[str]] = field(default_factory=dict)
+    track: Json = field(default_factory=dict)  # where labq.log also goes
     extras: Json = field(default_factory=dict)  # what one config format alone needs in order to sum up
 
     def params_of(self, job: Job) -> dict[str, Value]:
@@ -178,6 +184,7 @@ class Outcome:
     cause: str | None = None  # why it did not succeed, in one line; alike failures have equal causes
     hint: str | None = None  # what may help with the cause: the lines nearest to a missing metric
     exit_code: int | None = None  # negative for a signal
+    rank: int | None = None  # the one of a group that failed first
     host: str | None = None
     gpus: list[int] = field(default_factory=list)  # nvidia-smi indexes
     started: float | None = None  # Unix time

@@ -15,11 +15,14 @@ from producers.terminal import say
 # A verb's module is imported only when it is used, so that `status` does not wait for the config reader.
 VERBS = {
     "grid": "submit",
+    "train": "submit",
+    "record": "record",
     "run": "single",
     "call": "single",
     "resume": "submit",
     "status": "status",
     "report": "report",
+    "verify": "record",
     "cancel": "control",
     "down": "control",
 }

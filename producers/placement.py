@@ -36,10 +36,17 @@ def fit_to_local(plan: Plan, hosts: Sequence[Host], say: Callable[[str], None]) 
                 names = [word for word in listed if any(card.is_named(word) for card in allowed)]
             request = replace(request, gpu_ids=names)
         reasons = [shortfall(host, settle(request, serving)) for host in serving]
-        if all(reasons):
+        if request.nodes > len(serving):
+            raise BadInput(
+                f"{_subject(stage)} needs {request.nodes} workers, and the local cluster has {len(serving)}. "
+                "Lower `ddp.nodes`, or set LABQ_BROKER to a cluster of several hosts."
+            )
+        if reasons.count(None) < request.nodes:
             limited = request.gpu_ids != stage.resources.gpu_ids and cards
-            remedy = "Change `resources`" + (" or CUDA_VISIBLE_DEVICES" if limited else "")
-            raise BadInput(f"{_subject(stage)} can never run here: {reasons[0]}. {remedy}.")
+            remedy = f"Change `{'ddp' if (request.ranks or 1) > 1 else 'resources'}`" + (
+                " or CUDA_VISIBLE_DEVICES" if limited else ""
+            )
+            raise BadInput(f"{_subject(stage)} can never run here: {next(filter(None, reasons))}. {remedy}.")
         stages[name] = replace(stage, resources=request)
     return replace(plan, stages=stages)
 
@@ -61,8 +68,10 @@ def _why(request: Resources, queue: str, hosts: list[Host], refusals: dict[str, 
     if not (hosts := [host for host in hosts if not host.stopping]):
         return f"no worker serves queue {queue}; start one with `celery -A workers worker -Q {queue}`"
     reasons = [refusals.get(host.id) or obstacle(host, request) for host in hosts]
-    if not all(reasons):
+    if (able := reasons.count(None)) >= request.nodes:
         return None
+    if request.nodes > 1:
+        reasons.insert(0, f"it needs {request.nodes} workers, and {able} can run it")
     distinct = list(dict.fromkeys(filter(None, reasons)))
     return "; ".join(distinct[:3]) + (f"; and {len(distinct) - 3} more such reasons" if len(distinct) > 3 else "")
 

@@ -29,6 +29,13 @@ def plan_grid(
     return plan_document(load(config, overrides, is_stored=not check_files), check_files=check_files)
 
 
+def plan_train(
+    config: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = (), *, check_files: bool = True
+) -> Submission:
+    """As `plan_grid`, but a job is a group even when it has one rank."""
+    return plan_document(load(config, overrides, is_stored=not check_files), check_files=check_files, kind="train")
+
+
 def plan_command(
     argv: Sequence[str], *, name: str | None = None, settings: Mapping[str, Any], overrides: Sequence[str] = ()
 ) -> Submission:
@@ -58,15 +65,15 @@ def _plan_one(
     return plan_grid({**settings, "name": name or settings.get("name") or run_name(default), **work}, overrides)
 
 
-def plan_document(document: Document, *, check_files: bool = True) -> Submission:
+def plan_document(document: Document, *, check_files: bool = True, kind: str = "grid") -> Submission:
     """Plan a grid config that is already loaded."""
     if is_dept(document):
         return plan_dept(document, check_files=check_files)
     config = validate(document, Grid)
     check_parameters(document, config)
     project = Project(document, config, check_files=check_files)
-    stages = Stages(project, config)
-    plan = project.plan(stages.planned, params=config.params, goal=stages.goal(), harmonic=stages.harmonic())
+    stages = Stages(project, config, is_training=kind == "train")
+    plan = project.plan(stages.planned, kind=kind, params=config.params, goal=stages.goal(), harmonic=stages.harmonic())
     jobs = expand(project, config, plan, stages.datasets)
     if check_files:
         by_stage: dict[str, list[Job]] = {}

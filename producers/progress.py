@@ -23,9 +23,10 @@ from producers.placement import why_waiting
 from producers.tailing import Echo
 from producers.terminal import say, short_path
 from results.display import spell_seconds
+from results.kinds import summing_of
 from results.logs import tail
 from results.outputs import spell_counts
-from results.tables import brief
+from results.summing import Summing
 from results.view import RunView
 
 _PLAIN_EVERY_S = 10  # between progress lines in a pipe
@@ -42,6 +43,7 @@ class Watcher:
         self._ledger = ledger
         self._began = self._plain_at = self._explained_at = time.monotonic()
         self._ended_before: int | None = None
+        self._summing: Summing | None = None
         self._causes: set[str | None] = set()
         self._said: set[str] = set()
         self._bar = Progress(
@@ -89,7 +91,7 @@ class Watcher:
         for name, outcome in moved.items():
             if outcome.state is State.FAILED and outcome.cause not in self._causes and len(self._causes) < _MAX_CAUSES:
                 self._causes.add(outcome.cause)
-                log = self._view.run.job(name).log
+                log = self._view.run.job(name).telling_log(outcome)
                 lines = f"nearest:\n{indent(outcome.hint, '  ')}" if outcome.hint else tail(log, 8)
                 say(f"{name} failed: {outcome.cause}\n" + indent(f"{lines}\nlog: {short_path(log)}".lstrip(), "    "))
 
@@ -103,7 +105,9 @@ class Watcher:
             self._ended_before = ran
         elapsed = time.monotonic() - self._began
         shown = {state: counts[state] for state in (State.RUNNING, State.FAILED)}
-        parts = [f"{ended:,}/{total:,} jobs", spell_counts(shown), f"{spell_seconds(elapsed)} so far"]
+        self._summing = summing_of(self._view, self._summing)
+        jobs_per_s = max(0, ran - self._ended_before) / elapsed
+        parts = [self._summing.progress(counts, jobs_per_s), spell_counts(shown), f"{spell_seconds(elapsed)} so far"]
         if ran > self._ended_before and ended < total:
             parts.append(f"ETA {spell_seconds(elapsed / (ran - self._ended_before) * (total - ended))}")
         line = ", ".join(filter(None, parts))
@@ -127,8 +131,8 @@ class Watcher:
 
 def sum_up(view: RunView, *, table: bool = True) -> None:
     counts, run = view.counts(), view.run
-    if table and (counts[State.SUCCEEDED] or counts[State.PRUNED]):
-        print(brief(view.plan, view.jobs, view.outcomes).as_text(), flush=True)
+    if table and (shown := summing_of(view).table()):
+        print(shown.as_text(), flush=True)
     causes = Counter(outcome.cause for outcome in view.outcomes.values() if outcome.state is State.FAILED)
     for cause, count in causes.most_common(_MAX_CAUSES):
         say(f"{count:,} failed: {cause}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
@@ -13,6 +13,7 @@ from pathlib import Path
 from broker import cluster, settings
 from labq.errors import BadInput, MachineFault
 from labq.spec import Job, Json, Outcome, Plan
+from labq.states import State
 from producers.config import Document, load
 from producers.config.common import literal_secrets
 from producers.config.overrides import override
@@ -20,9 +21,10 @@ from producers.handle import Run
 from producers.matching import match
 from producers.planning import plan_document
 from producers.provenance import describe
+from producers.recording.planning import plan_recording
 from producers.snapshot import Snapshot, freeze
 from producers.start import Say, check_source, enter, reach_cluster, store
-from producers.submission import Submission
+from producers.submission import Done, Submission
 from results.rundir import RunDir
 from results.scoring import definitions_of, score
 from results.view import RunView
@@ -39,7 +41,8 @@ def replan(run: RunDir, overrides: Sequence[str], *, check_files: bool) -> Submi
             for key in literal_secrets(original.root):
                 if (secret := original.find(key)) and _takes(stored, original, key):
                     root = root.put(key, secret)
-    return plan_document(Document(override(root, overrides), path or stored.path, saved), check_files=check_files)
+    document = Document(override(root, overrides), path or stored.path, saved)
+    return plan_document(document, check_files=check_files, kind=run.read_plan()[0].kind)
 
 
 def _takes(stored: Document, original: Document, key: tuple[str, str]) -> bool:
@@ -64,12 +67,21 @@ class _Revision:
         # With the same code and a new way to sum it up, a job that exited 0 would only say the same again.
         self._keeps_exit_0 = not resnapshot and (changed or (old.goal, old.harmonic) != (plan.goal, plan.harmonic))
         self._past = {job.name: self._stored(job) for job in matched.jobs}
-        self.outcomes = {job.name: self._revise(job, self._past[job.name]) for job in matched.jobs}
+        self.trust(None)
+
+    def trust(self, done: Done | None) -> None:
+        """Decide each job's outcome: by what a destination holds, or else by the run's own record."""
+        self._done = done
+        self.outcomes = {job.name: self._revise(job, self._past[job.name]) for job in self.submission.jobs}
 
     def _stored(self, job: Job) -> Outcome:
         return self.view.outcomes.get(job.name) or self.view.run.job(job.name).stored_outcome()
 
     def _revise(self, job: Job, outcome: Outcome) -> Outcome:
+        if self._done is not None:
+            if (metrics := self._done.get(job.name)) is None:
+                return Outcome(attempts=outcome.attempts)
+            return outcome if outcome.state.is_good else Outcome(State.SUCCEEDED, outcome.attempts, metrics)
         exited_0 = outcome.state.is_final and outcome.exit_code == 0 and outcome.scored is not None
         if exited_0 and outcome.scored != self._definitions[job.stage]:
             outcome = score(self.view.run, self.submission.plan, job, outcome)
@@ -87,6 +99,9 @@ class _Revision:
         assert self.view.ledger
         self.view.ledger.drop_jobs(self.view.id, [job.name for job in self.retired])
         latest = self.view.ledger.changes(self.view.id, 0)[1]
+        if self._done is not None:  # the ledger never runs a job again that it knows to have succeeded
+            undone = [name for name, now in latest.items() if now.state.is_good and name not in self._done]
+            self.view.ledger.drop_jobs(self.view.id, undone)
         for job in self.submission.jobs:
             now = latest.get(job.name, self._past[job.name])
             yield job, self.outcomes[job.name] if now == self._past[job.name] else self._revise(job, now)
@@ -96,16 +111,21 @@ def _definitions(plan: Plan) -> dict[str, str]:
     return {name: definitions_of(stage) for name, stage in plan.stages.items()}
 
 
-def preview(run: RunDir, submission: Submission, *, resnapshot: bool) -> tuple[Plan, list[Job]]:
+def preview(run: RunDir, submission: Submission, say: Say, *, resnapshot: bool) -> tuple[Plan, list[Job]]:
     """The jobs that a resume would run."""
     view = RunView(run, None)
     view.refresh()
     revision = _Revision(view, submission, resnapshot=resnapshot)
+    if destination := submission.destination:
+        destination.check(run, try_code=False)
+        revision.trust(destination.survey(say))
     return revision.submission.plan, revision.to_run()
 
 
 def resume(run: RunDir, submission: Submission, say: Say, *, resnapshot: bool = False) -> Run:
     snapshot = check_source(submission) if resnapshot else None
+    if destination := submission.destination:
+        destination.check(run, try_code=resnapshot)
     ledger, submission = reach_cluster(submission, say)
     try:
         with run.lock():
@@ -113,6 +133,8 @@ def resume(run: RunDir, submission: Submission, say: Say, *, resnapshot: bool = 
             view.refresh()
             _check_ownership(view, resnapshot)
             revision = _Revision(view, submission, resnapshot=resnapshot)
+            if destination:
+                revision.trust(destination.claim(run, say, is_new=False))
             info = _freeze_again(view, snapshot, submission.plan) if resnapshot else view.info
             run.write_retired([*revision.retired, *view.jobs])  # a kill before the next line forgets no name
             store(run, revision.submission)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from labq.recording.layout import PRIVATE
 from results.rundir import RunDir
 
 BIG_BYTES = 10 * 1024**2
@@ -28,7 +29,7 @@ _BY_NAME = {
     **dict.fromkeys((".git", ".hg", ".svn", ".jj"), "version control"),
     **dict.fromkeys(("site-packages", "node_modules"), "environment"),
 }
-_BY_MARKER = {"pyvenv.cfg": "environment", "conda-meta": "environment", "CACHEDIR.TAG": "cache"}
+_BY_MARKER = {"pyvenv.cfg": "environment", "conda-meta": "environment", "CACHEDIR.TAG": "cache", PRIVATE: "dataset"}
 
 _SECRET_NAME = re.compile(r"\.env(\..*|rc)?|.*\.env|\.netrc", re.DOTALL)
 _PASSWORD = re.compile(

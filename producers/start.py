@@ -18,6 +18,7 @@ from labq.commands import render_argv
 from labq.errors import BadInput, MachineFault
 from labq.files import write_text
 from labq.spec import Job, Json, Outcome
+from labq.states import State
 from producers.handle import Run
 from producers.placement import fit_to_local
 from producers.provenance import describe
@@ -60,6 +61,8 @@ def reach_cluster(submission: Submission, say: Say) -> tuple[Ledger, Submission]
 
 def start(submission: Submission, say: Say) -> Run:
     snapshot = check_source(submission)
+    if destination := submission.destination:
+        destination.check(None, try_code=True)
     ledger, submission = reach_cluster(submission, say)
     check_unowned(submission, ledger)
     try:
@@ -84,14 +87,18 @@ def start(submission: Submission, say: Say) -> Run:
         store(run, submission)
         run.write_info(info)
         remove_dirs(submission, ledger, run)
+        done = destination.claim(run, say, is_new=True) if destination else {}
         run.note(f"submitted {len(submission.jobs):,} jobs to {cluster.name()}")
     except BaseException as error:
         shutil.rmtree(run.path, ignore_errors=True)
         if isinstance(error, OSError):
             raise MachineFault(f"Cannot write {run.path}: {error}. Mend that and submit again.") from None
         raise
+    if done:
+        say(f"Resuming: {len(submission.jobs) - len(done):,} of {len(submission.jobs):,} jobs to run.")
+    past = {name: Outcome(State.SUCCEEDED, metrics=metrics) for name, metrics in done.items()}
     with run.lock():
-        enter(ledger, run, info, submission, lambda: ((job, Outcome()) for job in submission.jobs))
+        enter(ledger, run, info, submission, lambda: ((job, past.get(job.name, Outcome())) for job in submission.jobs))
     return Run(run, ledger)
 
 

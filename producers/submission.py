@@ -2,10 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 from labq.spec import Job, Mail, Plan
+from results.rundir import RunDir
+
+Done = dict[str, dict[str, float]]  # the jobs whose work is there, with their metrics
+
+
+class Destination(Protocol):
+    """A place outside the run directory that the jobs fill, such as a dataset. What it holds decides what is done."""
+
+    def check(self, run: RunDir | None, *, try_code: bool) -> None:
+        """Refuse what `run`, or a new one, may not do there. Touches nothing; with `try_code`, may run the user's."""
+
+    def survey(self, say: Callable[[str], None]) -> Done:
+        """Touches nothing."""
+
+    def claim(self, run: RunDir, say: Callable[[str], None], *, is_new: bool) -> Done:
+        """Make it ready for the run's jobs."""
 
 
 @dataclass(frozen=True)
@@ -26,4 +44,5 @@ class Submission:
     env: dict[str, str] = field(default_factory=dict, repr=False)  # expanded, so for the ledger only
     mail: Mail | None = None
     remove_dirs: list[Path] = field(default_factory=list)  # absolute; emptied before a fresh run
+    destination: Destination | None = None
     notes: list[str] = field(default_factory=list)  # to show the user

@@ -46,7 +46,7 @@ def _section(run: RunDir, cause: str, jobs: list[Job], outcomes: Mapping[str, Ou
         lines.append(f"  ... and {len(jobs) - MAX_JOBS_NAMED:,} more")
     if hint := outcomes[jobs[0].name].hint:
         lines.append(f"\nNearest to it in {jobs[0].name}:\n{indent(hint, '    ')}")
-    log = run.job(jobs[0].name).log
+    log = run.job(jobs[0].name).telling_log(outcomes[jobs[0].name])
     lines.append(_quote(log, 20) or f"\nNothing was written to {log}")
     notes = (_quote(run.out_of(job) / "exceptions.txt", 40) for job in jobs[:MAX_JOBS_NAMED])
     if note := next(filter(None, notes), None):

@@ -13,9 +13,11 @@ from broker.ledger import Ledger, RunEntry, Standing
 from labq.errors import LabqError, NoBroker
 from labq.spec import Outcome
 from results import outputs
-from results.mail import compose
+from results.kinds import summing_of
+from results.mail import MAX_ROWS, compose
 from results.rundir import RunDir
 from results.smtp import MailError, deliver
+from results.summing import Summing
 from results.view import RunView
 
 logger = logging.getLogger("labq.consumer")
@@ -32,6 +34,7 @@ class Follower(threading.Thread):
         self._run = RunDir(entry.dir)
         self._dismissed = threading.Event()
         self._unrecorded: dict[str, Outcome] = {}
+        self._summing: Summing | None = None
         self._stale_tables = True
         self._tables_at = self._beat_at = 0.0
         self._complaint = ""
@@ -74,6 +77,8 @@ class Follower(threading.Thread):
             self._beat_at = time.monotonic() + settings.tick_s()
         self._stale_tables |= bool(self._unrecorded)
         outputs.record(view, self._unrecorded)
+        self._summing = summing_of(view, self._summing)
+        self._summing.advance(self._unrecorded)
         self._unrecorded = {}
         if standing.done:
             return self._finish(view, standing)
@@ -86,6 +91,8 @@ class Follower(threading.Thread):
 
     def _finish(self, view: RunView, standing: Standing) -> bool:
         if standing.phase != "finished":
+            if not self._conclude(view, standing):
+                return False
             outputs.write_tables(view)
             outputs.write_errors(view)
             remarks = self._mail(view, standing)
@@ -103,6 +110,16 @@ class Follower(threading.Thread):
                 return False
             self._mail(view, standing)
         return self._ledger.close(self._id, standing.generation)
+
+    def _conclude(self, view: RunView, standing: Standing) -> bool:
+        """False if the run was resumed meanwhile, or some outcomes had to be corrected."""
+        with self._run.lock():
+            now = self._ledger.standing(self._id)
+            if not now or now.generation != standing.generation:
+                return False
+            corrected = summing_of(view, self._summing).conclude()
+            self._ledger.put_jobs(self._id, ((job, corrected[job.name]) for job in view.jobs if job.name in corrected))
+            return not corrected
 
     def _is_interrupted(self, standing: Standing, pause_s: float) -> bool:
         """Wait, unless the run is resumed or passes to another consumer."""
@@ -125,7 +142,8 @@ class Follower(threading.Thread):
         submitter = entry.secrets.base_env or {}
         again = False
         try:
-            message = compose(self._run, view.label, view.plan, view.jobs, view.outcomes, standing.age_s)
+            summary = summing_of(view, self._summing).table(MAX_ROWS)
+            message = compose(self._run, view.label, view.plan, view.jobs, view.outcomes, standing.age_s, summary)
             is_hers = submitter and (mail.host or "LABQ_SMTP_HOST" in submitter)
             deliver(message, mail, submitter if is_hers else os.environ)
             remark = f"mailed {', '.join(mail.to)}"

@@ -31,9 +31,15 @@ _CELL_STYLE = "padding:3px 10px;text-align:left;border-bottom:1px solid #ccc;whi
 
 
 def compose(
-    run: RunDir, label: str, plan: Plan, jobs: Sequence[Job], outcomes: Mapping[str, Outcome], seconds: float
+    run: RunDir,
+    label: str,
+    plan: Plan,
+    jobs: Sequence[Job],
+    outcomes: Mapping[str, Outcome],
+    seconds: float,
+    summary: Brief | None = None,
 ) -> EmailMessage:
-    """The whole message but for its sender and recipients."""
+    """The whole message but for its sender and recipients. `summary` is by default the top of summary.csv."""
     counts = count_states(jobs, outcomes)
     verdict = verdict_of(counts)
     subject = f"{_HEADLINES[verdict]}: {shorten(label, 150)}"
@@ -45,9 +51,9 @@ def compose(
     dept = dict(list(dept_tables(plan, jobs, outcomes).items())[:MAX_DEPT_TABLES])
     files = {path: _packed(path) for path in (run.summary_csv, run.results_csv, *dept) if path.is_file()}
     facts += [f"{path.name} is too large to attach." for path, packed in files.items() if not packed]
-    tables = (
-        [brief(plan, jobs, outcomes, MAX_ROWS), *map(as_brief, dept, dept.values())] if counts[State.SUCCEEDED] else []
-    )
+    if summary is None and counts[State.SUCCEEDED]:
+        summary = brief(plan, jobs, outcomes, MAX_ROWS)
+    tables = [summary, *map(as_brief, dept, dept.values())] if summary else []
     errors = error_report(run, jobs, outcomes)
     if len(errors) > MAX_ERROR_CHARS:
         errors = f"{errors[:MAX_ERROR_CHARS]}\n... the rest is in {run.error_file}"

@@ -32,6 +32,9 @@ class AttemptDir:
     def log(self) -> Path:
         return self.path / "log.txt"
 
+    def rank_log(self, rank: int | None) -> Path:
+        return self.path / f"rank{rank}.txt" if rank else self.log
+
     @property
     def logged(self) -> Path:
         """One JSON object per `labq.log` call: {"time": ..., "step": ... or null, "metrics": {name: number}}."""
@@ -75,6 +78,10 @@ class JobDir:
 
     def attempt(self, number: int) -> AttemptDir:
         return AttemptDir(self.path / "attempts" / str(number))
+
+    def telling_log(self, outcome: Outcome) -> Path:
+        """The log that shows why it failed."""
+        return self.attempt(outcome.attempts).rank_log(outcome.rank) if outcome.rank else self.log
 
     def last_attempt(self) -> int:
         """The highest attempt on disk, or 0."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from broker.hosts import Booking, Host, obstacle
 from labq.spec import Resources
-from workers.allocation import allocate, has_room
+from workers.allocation import allocate, has_room, spare
 from workers.gpus import Gpus
 
 _LINGER_S = 2.0  # NVML lists a process for a moment after its death
@@ -28,7 +28,9 @@ class Declined(Exception):
 @dataclass(eq=False)
 class _Hold:
     request: Resources
-    priority: int
+    priority: float
+    run: str
+    job: str
 
 
 class Admission:
@@ -82,12 +84,21 @@ class Admission:
             self._arriving.discard(delivery)
             self._update()
 
-    def book(self, delivery: int, request: Resources, priority: int, keep_holding: Callable[[], bool]) -> Booking:
+    def book(
+        self,
+        delivery: int,
+        request: Resources,
+        priority: float,
+        keep_holding: Callable[[], bool],
+        *,
+        run: str = "",
+        job: str = "",
+    ) -> Booking:
         """Book for a settled request, waiting for room while `keep_holding` agrees. Raises Declined otherwise.
 
-        Only the held job may take what comes free, so that a large job is not starved by small ones.
+        What the held job could use is kept for it as it comes free, so that a large job is not starved by small ones.
         """
-        mine = _Hold(request, priority)
+        mine = _Hold(request, priority, run, job)
         try:
             while True:
                 with self._changed:
@@ -128,9 +139,9 @@ class Admission:
             raise Declined(DELAY_S)
         held = self._hold
         passes = held is None or held is mine or mine.priority < held.priority
-        if held and not passes and (mine.request.gpus or not _leaves_cores(held)):
-            raise Declined(DELAY_S)
-        if booking := allocate(self.host(), mine.request):
+        host = spare(self.host(), held.request) if held and not passes else self.host()
+        if booking := allocate(host, mine.request):
+            booking = replace(booking, run=mine.run, job=mine.job)
             self._bookings.append(booking)
             return booking
         if not passes:
@@ -144,15 +155,7 @@ class Admission:
 
     def _update(self) -> None:
         host = self.host()
-        if self._stopping or self._arriving:
-            self.is_open = False
-        elif self._hold:  # jobs without a card may pass one that waits for cards alone
-            self.is_open = self._cardless_work and _leaves_cores(self._hold) and bool(allocate(host, Resources(gpus=0)))
-        else:
-            self.is_open = has_room(host, cardless_work=self._cardless_work)
+        free = spare(host, self._hold.request) if self._hold else host
+        self.is_open = not (self._stopping or self._arriving) and has_room(free, cardless_work=self._cardless_work)
         self._changed.notify_all()
         self._on_change()
-
-
-def _leaves_cores(hold: _Hold) -> bool:
-    return bool(hold.request.gpus) and not hold.request.cpus

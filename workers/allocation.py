@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from broker.hosts import Booking, Card, Host, suitable_cards
+from dataclasses import replace
+
+from broker.hosts import Booking, Card, Host, sized, suitable_cards
 from labq.spec import Resources
 
 _SLACK = 1e-9  # three thirds must make a whole
@@ -10,10 +12,20 @@ _SLACK = 1e-9  # three thirds must make a whole
 
 def allocate(host: Host, request: Resources) -> Booking | None:
     """What to book for a settled request, or None if it does not fit now."""
+    request = sized(host, request)
     booking = _on_cards(host, request) if request.gpus else _on_cpus(host, request)
-    if booking and booking.cores > _free_cores(host) + _SLACK:
+    if not booking or booking.cores > max(0, _free_cores(host)) + _SLACK:
         return None
-    return booking
+    ranks = request.ranks or 1
+    return replace(booking, ranks=ranks, threads=max(1, booking.threads // ranks))
+
+
+def spare(host: Host, waiting: Resources) -> Host:
+    """The host without what a waiting request could use, so that what runs on the rest cannot delay it."""
+    wanted = suitable_cards(host, waiting) if waiting.gpus else []
+    cards = [replace(card, unusable="is being kept free") if card in wanted else card for card in host.cards]
+    cores = (waiting.cpus or 0) if waiting.gpus else host.cores
+    return replace(host, cards=cards, bookings=[*host.bookings, Booking(cores=cores)])
 
 
 def has_room(host: Host, *, cardless_work: bool) -> bool:
@@ -24,7 +36,7 @@ def has_room(host: Host, *, cardless_work: bool) -> bool:
 
 
 def _on_cpus(host: Host, request: Resources) -> Booking:
-    cores = max(request.cpus or 0, host.cores / host.slots)
+    cores = max(request.cpus or 0, (request.ranks or 1) * host.cores / host.slots)
     return Booking(cores=cores, threads=request.cpus or max(1, int(cores)))
 
 

@@ -1,26 +1,34 @@
-"""One attempt on disk and in processes: prepare its directory, run it, and judge what came of it."""
+"""One attempt on disk and in processes: prepare its directory, run its ranks, and record what came of it."""
 
 from __future__ import annotations
 
 import json
 import os
-import signal
+import socket
 import threading
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from broker.groups import Meeting
 from broker.hosts import Booking
 from broker.ledger import RunEntry, Ticket, Verdict
-from labq.commands import render_argv, render_config, render_kwargs
+from labq.commands import render_argv, render_config, render_kwargs, starts_own_ranks
+from labq.errors import BadInput
 from labq.files import write_text
 from labq.spec import Job, Outcome
-from labq.states import State
-from results.logs import last_error
 from results.rundir import RunDir, write_outcome
-from results.scoring import note_files_before, score
+from results.scoring import note_files_before
 from workers.environment import job_environment
-from workers.launch import Ending, Exit, Launch, Runner
+from workers.groups import Leader, Member, Party
+from workers.launch import Ending, Exit, Launch
+from workers.ranks import Ranks, decisive
+from workers.rendezvous import Endpoint, advertised, loopback, network_defaults, rank_variables, reserve_port
+from workers.verdict import judge
+
+_STACKS_S = 1.0  # between the ranks' stacks and their timeout, so that no rank is stopped before all have written
 
 
 def refusal(entry: RunEntry, host_name: str) -> str | None:
@@ -40,54 +48,75 @@ def refusal(entry: RunEntry, host_name: str) -> str | None:
 
 
 class Attempt:
-    def __init__(self, ticket: Ticket, entry: RunEntry, job: Job, begun: Outcome, lease_s: float) -> None:
+    """This host's part of one attempt."""
+
+    def __init__(self, ticket: Ticket, entry: RunEntry, job: Job, worker: str, lease_s: float) -> None:
         self.ticket = ticket
         self.entry = entry
         self.job = job
-        self._begun = begun
+        self._worker = worker
         self._lease_s = lease_s
         self._run = RunDir(entry.dir)
         self._dir = self._run.job(job.name)
         self._lock = threading.Lock()
-        self._runner: Runner | None = None
-        self._stopped = False
+        self._ranks: Ranks | None = None
+        self._stop: Ending | None = None
 
-    def stop(self) -> None:
+    def stop(self, why: Ending = Ending.STOPPED) -> None:
         with self._lock:
-            self._stopped = True
-            if self._runner:
-                self._runner.stop()
+            if self._stop is not Ending.STOPPED:
+                self._stop = why
+            if self._ranks:
+                self._ranks.stop()
 
-    def run(self, booking: Booking) -> Exit:
-        """Returns when the job's last process is gone."""
+    def lead(self, booking: Booking, leader: Leader | None) -> list[Exit]:
+        """Make the attempt's directory and run this host's ranks. Returns when their last process is gone."""
         try:
-            launch = self._prepare(booking)
-            with self._lock:
-                if self._stopped:
-                    return Exit(Ending.STOPPED, None, None, 0.0)
-                self._runner = Runner(launch)
+            launch = self._launch(booking)
+            self._prepare()
+            if self.entry.plan.stages[self.job.stage].resources.ranks is None:
+                if len(booking.cards) < 2 and not starts_own_ranks(launch.argv or ()):
+                    return self._execute([launch], None)
+                with reserve_port() as holder:  # for a script that starts ranks of its own
+                    ports = dict.fromkeys(("MASTER_PORT", "PET_MASTER_PORT"), str(holder.getsockname()[1]))
+                    return self._execute([replace(launch, env=ports | launch.env)], None)
+            endpoint = advertised() if leader else loopback()
+            with reserve_port() as holder:
+                others = {worker: offer.ranks for worker, offer in leader.offers.items()} if leader else {}
+                meeting = Meeting(endpoint.address, holder.getsockname()[1], {self._worker: booking.ranks, **others})
+                if leader:
+                    leader.announce(meeting)
+                return self._execute(self._as_ranks(launch, booking, meeting, endpoint), leader)
         except FileExistsError:  # Redis lost its last moments, and gave out this attempt's number again
-            return Exit(Ending.STOPPED, None, None, 0.0)
-        except OSError as error:
-            return Exit(Ending.NOT_STARTED, None, f"{self._begun.host} could not set it up: {error.strerror}", 0.0)
-        return self._runner.wait()
+            return [Exit(Ending.STOPPED, None, None, 0.0)]
+        except (OSError, BadInput) as error:
+            return [_not_started(error)]
 
-    def judge(self, ended: Exit, *, shutting_down: bool) -> tuple[Verdict, Outcome]:
+    def join(self, booking: Booking, meeting: Meeting, member: Member) -> list[Exit]:
+        """Run this host's ranks of a group that another leads."""
+        try:
+            return self._execute(self._as_ranks(self._launch(booking), booking, meeting, advertised()), member)
+        except (OSError, BadInput) as error:
+            return [_not_started(error)]
+
+    def judge(self, begun: Outcome, exits: Sequence[Exit]) -> tuple[Verdict, Outcome]:
         """Say how it went, and leave that in the attempt's directory, in case the ledger is lost."""
-        verdict, outcome = self._judge(ended, shutting_down)
+        attempt = self._dir.attempt(self.ticket.attempt)
+        verdict, outcome = judge(self.entry, self.job, begun, decisive(exits, attempt))
         with suppress(OSError):  # the ledger carries it to the consumer all the same
-            write_outcome(self._dir.attempt(self.ticket.attempt).result, self.job.name, outcome)
+            write_outcome(attempt.result, self.job.name, outcome)
         return verdict, outcome
 
-    def _prepare(self, booking: Booking) -> Launch:
-        plan, job, run = self.entry.plan, self.job, self._run
-        stage = plan.stages[job.stage]
-        attempt = self._dir.begin_attempt(self.ticket.attempt)
-        out, workdir = run.out_of(job), run.workdir(plan)
-        places = run.places(plan, job)
+    def _prepare(self) -> None:
+        plan, job = self.entry.plan, self.job
+        attempt, places = self._dir.begin_attempt(self.ticket.attempt), self._run.places(plan, job)
         if config := render_config(plan, job, places):
             write_text(Path(places.config), config[1])
-        note_files_before(stage, attempt, out)
+        note_files_before(plan.stages[job.stage], attempt, Path(places.out))
+
+    def _launch(self, booking: Booking) -> Launch:
+        plan, job, run = self.entry.plan, self.job, self._run
+        stage, places, workdir = plan.stages[job.stage], run.places(plan, job), run.workdir(plan)
         return Launch(
             python=plan.python,
             argv=render_argv(plan, job, places) if stage.command else None,
@@ -99,42 +128,42 @@ class Attempt:
             run_dir=run.path,
             job=self._dir,
             attempt=self.ticket.attempt,
-            out=out,
+            out=Path(places.out),
             source=Path(plan.source) if plan.frozen else None,
             timeout_s=plan.policy.timeout_s,
             grace_s=plan.policy.grace_s,
             lease_s=self._lease_s,
+            info={"track": plan.track, "trainer": stage.is_trainer, "group": stage.resources.ranks is not None},
         )
 
-    def _judge(self, ended: Exit, shutting_down: bool) -> tuple[Verdict, Outcome]:
-        outcome = replace(self._begun, state=State.FAILED, seconds=round(ended.seconds, 3))
-        # A shutdown or a preemption sends SIGTERM to the worker and its jobs at once.
-        swept_up = shutting_down and ended.code in (-signal.SIGTERM, 128 + signal.SIGTERM)
-        if ended.ending in (Ending.STOPPED, Ending.SIGNALLED) or (ended.ending is Ending.EXITED and swept_up):
-            return Verdict.STOPPED, replace(outcome, state=State.CANCELLED, cause="it was asked to stop")
-        if ended.ending is Ending.RUNNER_DIED:
-            return Verdict.LOST, replace(outcome, cause="its runner was killed")
-        if ended.ending is Ending.SUPERSEDED:
-            return Verdict.LOST, replace(outcome, cause="its directory became unreadable, or a later attempt began")
-        if ended.ending is Ending.NOT_STARTED:
-            return Verdict.FAILED, replace(outcome, cause=f"it could not start: {ended.error}")
-        if ended.ending is Ending.TIMED_OUT:
-            cause = f"timeout: it ran for more than {self.entry.plan.policy.timeout_s:g} s"
-            return Verdict.FAILED, replace(outcome, cause=cause)
-        outcome = replace(outcome, exit_code=ended.code)
-        if ended.code:
-            return Verdict.FAILED, replace(outcome, cause=self._cause_of(ended.code))
-        if self.job.stage not in self.entry.plan.stages:
-            return Verdict.STOPPED, replace(outcome, state=State.CANCELLED, cause="it was taken out of the run")
-        outcome = score(self._run, self.entry.plan, self.job, outcome)
-        return Verdict.SUCCEEDED if outcome.state is State.SUCCEEDED else Verdict.FAILED, outcome
+    def _as_ranks(self, launch: Launch, booking: Booking, meeting: Meeting, endpoint: Endpoint) -> list[Launch]:
+        wish = self.entry.plan.stages[self.job.stage].backend
+        backend = wish if wish != "auto" else "nccl" if booking.cards else "gloo"
+        defaults = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1", **network_defaults(endpoint)}
+        env = {**defaults, **launch.env, "LABQ_BACKEND": backend}
+        if launch.timeout_s is not None:
+            env["LABQ_STACKS_AT"] = str(time.time() + launch.timeout_s)
+            launch = replace(launch, timeout_s=launch.timeout_s + _STACKS_S)
+        variables = rank_variables(meeting, self._worker, f"{self.entry.id}-{self.job.id[:8]}", self.ticket.attempt)
+        is_alone = sum(meeting.ranks.values()) == 1
+        return [replace(launch, env=env | own, rank=None if is_alone else int(own["RANK"])) for own in variables]
 
-    def _cause_of(self, code: int) -> str:
-        if code < 0:
-            names = {number.value: number.name for number in signal.Signals}
-            hint = ", which the kernel sends when the host is out of memory" if code == -signal.SIGKILL else ""
-            return f"killed by {names.get(-code, f'signal {-code}')}{hint}"
-        said = last_error(self._dir.attempt(self.ticket.attempt).log)
-        if said and "out of memory" in said and ("CUDA" in said or "OutOfMemoryError" in said):
-            return "out of GPU memory"  # the rest of torch's message differs from job to job
-        return f"exit code {code}: {said}" if said else f"exit code {code}"
+    def _execute(self, launches: Sequence[Launch], party: Party | None) -> list[Exit]:
+        def fail_as_one() -> None:
+            if party and not self._stop:
+                party.halt()
+            self.stop(Ending.HALTED)
+
+        with self._lock:
+            if self._stop:
+                return [Exit(self._stop, None, None, 0.0, launches[0].rank)]
+            self._ranks = Ranks(launches, fail_as_one)
+        exits = self._ranks.wait()
+        return [
+            replace(each, ending=self._stop) if self._stop and each.ending is Ending.STOPPED else each for each in exits
+        ]
+
+
+def _not_started(error: Exception) -> Exit:
+    why = error.strerror if isinstance(error, OSError) else error
+    return Exit(Ending.NOT_STARTED, None, f"{socket.gethostname()} could not set it up: {why}", 0.0)

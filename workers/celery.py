@@ -15,7 +15,8 @@ from broker.app import make_app
 from broker.ledger import TASKS, VERSION, Ticket, Verdict
 from labq.errors import JobFailed, LabqError
 from workers import hooks
-from workers.worker import Handled, Worker
+from workers.dispatch import Handled
+from workers.worker import Worker
 
 logger = logging.getLogger("labq.worker")
 
@@ -52,7 +53,7 @@ def _run_attempt(task: Any, version: int, **message: Any) -> dict[str, float]:
         time.sleep(1)
         task.signature_from_request().apply_async()
         raise Ignore
-    handled: Handled | None = hooks.current.worker.handle(hooks.current.delivery, Ticket(**message))
+    handled: Handled | None = hooks.current.dispatcher.handle(hooks.current.delivery, Ticket(**message))
     if handled is None:
         raise Ignore  # the same task id comes again, here or elsewhere, unless this was a duplicate
     if handled.state is None or handled.verdict is Verdict.STOPPED:

@@ -16,13 +16,14 @@ from celery.concurrency.thread import ApplyResult, TaskPool
 from celery.worker import state
 from celery.worker.consumer import Consumer
 
+from workers.dispatch import Dispatcher
 from workers.worker import Worker
 
 logger = logging.getLogger("labq.worker")
 
 _MAX_THREADS = 4096  # made as needed; it is admission that bounds them
 
-current = threading.local()  # `.worker` and `.delivery`, in a task's thread
+current = threading.local()  # `.dispatcher` and `.delivery`, in a task's thread
 
 
 class CeleryIntake:
@@ -73,22 +74,22 @@ class Pool(TaskPool):  # type: ignore[misc]
         accept_callback: Callable[..., Any] | None = None,
         **_: Any,
     ) -> _Applied:
-        worker: Worker = self.app.labq_worker
+        dispatcher: Dispatcher = self.app.labq_worker.dispatcher
         delivery = next(self._numbers)
 
         def apply() -> None:
-            current.worker, current.delivery = worker, delivery
+            current.dispatcher, current.delivery = dispatcher, delivery
             try:
                 apply_target(target, args, kwargs, callback, _despite_outage(accept_callback), pid=delivery)
             finally:
-                worker.done_with(delivery)
+                dispatcher.done_with(delivery)
 
-        worker.expect(delivery)
+        dispatcher.expect(delivery)
         future: Future[None] = self.executor.submit(apply)
         return _Applied(future)
 
     def terminate_job(self, pid: int, signal: int | None = None) -> None:
-        threading.Thread(target=self.app.labq_worker.cancel, args=[pid], daemon=True).start()
+        threading.Thread(target=self.app.labq_worker.dispatcher.cancel, args=[pid], daemon=True).start()
 
 
 def _despite_outage(callback: Callable[..., Any] | None) -> Callable[..., None]:

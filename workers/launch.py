@@ -50,6 +50,8 @@ class Launch:
     timeout_s: float | None
     grace_s: float
     lease_s: float
+    rank: int | None = None  # in a group
+    info: dict[str, Any] = field(default_factory=dict)  # more for `labq.injob.attempt_info`
 
 
 class Ending(Enum):
@@ -57,6 +59,7 @@ class Ending(Enum):
 
     EXITED = "exited"  # by itself, well or badly
     STOPPED = "stopped"  # `Runner.stop` reached it before it had exited
+    HALTED = "halted"  # stopped, since another rank of its group had failed
     TIMED_OUT = "timed_out"
     SUPERSEDED = "superseded"  # a later attempt appeared, or the job's directory was unreadable for a lease
     SIGNALLED = "signalled"  # the runner got SIGTERM, SIGINT or SIGHUP, as when the host shuts down
@@ -70,6 +73,11 @@ class Exit:
     code: int | None  # of the job's top process, if known; negative for a signal
     error: str | None  # in plain words, for SUPERSEDED, SIGNALLED, NOT_STARTED and RUNNER_DIED
     seconds: float
+    rank: int | None = None
+
+    @property
+    def is_failure(self) -> bool:
+        return self.ending is not Ending.EXITED or self.code != 0
 
 
 class Runner:
@@ -79,7 +87,8 @@ class Runner:
         self.launch = launch
         self.pid: int | None = None  # None if not even the runner could be started
         self._attempt = launch.job.attempt(launch.attempt)
-        self._stop_file = self._attempt.path / ".stop"
+        self._log = self._attempt.rank_log(launch.rank)
+        self._stop_file = self._attempt.path / f".stop{launch.rank or ''}"
         self._mark = secrets.token_hex(8)
         self._began = time.monotonic()
         self._exit: Exit | None = None
@@ -107,7 +116,7 @@ class Runner:
 
     def _start(self) -> None:
         launch, folder = self.launch, self._attempt.path
-        context_file, stop_file = folder / ".context.json", self._stop_file
+        context_file, stop_file = folder / f".context{launch.rank or ''}.json", self._stop_file
         env = self._environment(context_file)
         argv = [launch.python, str(RUNNER / "call.py"), launch.function] if launch.function else launch.argv
         if not argv or not argv[0]:
@@ -125,6 +134,7 @@ class Runner:
             "logged": self._attempt.logged,
             "returned": self._attempt.returned,
             "stop_file": stop_file,
+            **launch.info,
         }
         context_file.write_text(json.dumps(info, default=str), encoding="ascii")
         order: Order = {
@@ -141,7 +151,7 @@ class Runner:
         data = marshal.dumps(dict[str, Any](order), 2)
         self._channel, theirs = socket.socketpair()
         self._channel.settimeout(None)  # whatever default the daemon has set
-        with theirs, open(self._attempt.log, "ab") as log:
+        with theirs, open(self._log, "ab") as log:
             theirs.settimeout(None)
             self._process = subprocess.Popen(
                 [launch.python, "-S", RUNNER / "main.py"],
@@ -184,7 +194,7 @@ class Runner:
         last = heard.decode(errors="replace").rstrip("\n").rpartition("\n")[2].split(" ", 5)
         if last[0] == "ready" or (last[0] == "ended" and last[4] == "0"):
             # Before the runner is reaped, so that its id cannot have gone to another session.
-            _end_survivors(self._process.pid, self._mark, self._attempt.log)
+            _end_survivors(self._process.pid, self._mark, self._log)
         status = self._process.wait()
         match last:
             case ["ended", "exited", "0", seconds, _, _] if os.path.exists(self._stop_file):

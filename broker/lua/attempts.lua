@@ -28,7 +28,6 @@ function op.give_back(a)
   local run = get_run(a.run)
   local job = get_job(run, a.job)
   if not is_awaited(job, a) then return end
-  if a.refusal then call('HSET', run.key .. ':refusals', a.worker, a.refusal) end
   if call('LPOS', job.list, job.message) then return end
   if a.delay_s > 0 then
     job.missing = true -- so that the next look publishes it
@@ -37,6 +36,10 @@ function op.give_back(a)
   else
     publish(run, a.job, job, true)
   end
+end
+
+function op.refuse(a)
+  if call('SISMEMBER', 'labq:runs', a.run) == 1 then call('HSET', 'labq:run:' .. a.run .. ':refusals', a.worker, a.why) end
 end
 
 -- A worker holds a message until the job fits. Renews the hold, and says whether there is still reason for it.
@@ -88,20 +91,32 @@ function op.finish(a)
   return job and job.token == a.token and job.state or false
 end
 
--- Returns the order for a running attempt: go on, stop since it was cancelled, or stop since it no longer counts.
-local function renew(a, lease_s)
+local function member_lease(a, worker)
+  return table.concat({a.run, a.job, a.token, worker}, '/')
+end
+
+-- Returns the order for a running attempt: go on, or stop since it was cancelled, its group failed or it is stale.
+local function renew(a, lease_s, worker)
   local run = get_run(a.run)
   local job = get_job(run, a.job)
   if not is_current(job, a) then return 'stale' end
-  look_again(run, a.job, lease_s)
-  return (job.cancel or run.cancelled) and 'cancel' or 'go'
+  if not (job.members and job.members[worker]) then
+    look_again(run, a.job, lease_s)
+  elseif job.members[worker] == true then
+    call('ZADD', 'labq:leases', now + lease_s, member_lease(a, worker))
+  end
+  return (job.cancel or run.cancelled) and 'cancel' or job.halted and 'halt' or 'go'
 end
 
 -- The time to look at a job has come: its lease ran out, or its message may be gone.
 local function reap(member)
-  local id, name = member:match('^([^/]+)/(.+)$')
+  local id, name, token = member:match('^([^/]+)/([^/]+)/?([^/]*)')
   local run = get_run(id)
   local job = get_job(run, name)
+  if token ~= '' then
+    call('ZREM', 'labq:leases', member)
+    if not (job and job.state == 'running' and job.token == token) then return end
+  end
   if job and job.state == 'running' then
     job.token = nil
     end_attempt(run, name, job, 'lost', 'its worker was lost')

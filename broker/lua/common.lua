@@ -4,7 +4,9 @@
 --
 -- labq:version               the version of this layout
 -- labq:runs                  set: runs that are not closed
--- labq:leases                sorted set: "<run>/<job>" of queued and running jobs, by when to look at them again
+-- labq:leases                sorted set: "<run>/<job>" of queued and running jobs, by when to look at them again;
+--                            and "<run>/<job>/<token>/<worker>" for each member of a running group
+-- labq:calls                 hash: worker -> the waiting group that it is to join (groups.lua)
 -- labq:daemons               sorted set: workers and consumers, by the end of their lease
 -- labq:hosts                 hash: worker -> what it offers (hosts.py)
 -- labq:clock                 when a daemon last ticked
@@ -19,7 +21,8 @@
 --
 -- A job's record: state, stage, attempts (started so far), needs (unmet dependencies), failures, lost, token (of the
 -- delivery that claimed it), cancel (a wish), drop (forget it when it ends), outcome (the worker's JSON, never parsed
--- here), cause (the ledger's own), and while it is queued: message, list, missing.
+-- here), cause (the ledger's own), and while it is queued: message, list, missing. A group across hosts also has
+-- since (its seniority), members (worker -> true, then its report), meeting and halted.
 --
 -- Python's JSON (plans, specs, outcomes, secrets) is stored as text, since cjson rounds numbers and refuses NaN.
 
@@ -84,8 +87,9 @@ local function move(run, name, job, state)
   if job.state == 'queued' then
     call('HINCRBY', run.key, 'window:' .. job.stage, -1)
     call('LREM', job.list, 0, job.message)
-    job.message, job.list, job.missing = nil, nil, nil
+    job.message, job.list, job.missing, job.since = nil, nil, nil, nil
   end
+  job.members, job.meeting, job.halted = nil, nil, nil
   if job.state ~= 'waiting' and state ~= 'running' then call('ZREM', 'labq:leases', run.id .. '/' .. name) end
   count(run, job.state, -1)
   count(run, state, 1)

@@ -15,7 +15,9 @@ function op.tick(a)
   if a.host then call('HSET', 'labq:hosts', a.daemon, a.host) end
 
   local reply = {orders = {}, runs = {}}
-  for _, attempt in ipairs(a.attempts) do reply.orders[attempt.token] = renew(attempt, a.lease_s) end
+  for _, attempt in ipairs(a.attempts) do reply.orders[attempt.token] = renew(attempt, a.lease_s, a.daemon) end
+  local called = a.host and get_call(a.daemon)
+  if called and called.leader ~= a.daemon then reply.summons = called.summons end
 
   for _, member in ipairs(call('ZRANGEBYSCORE', 'labq:leases', '-inf', now, 'LIMIT', 0, 500)) do reap(member) end
   for _, daemon in ipairs(call('ZRANGEBYSCORE', 'labq:daemons', '-inf', now)) do op.leave({daemon = daemon}) end
@@ -36,6 +38,7 @@ end
 function op.leave(a)
   call('ZREM', 'labq:daemons', a.daemon)
   call('HDEL', 'labq:hosts', a.daemon)
+  call('HDEL', 'labq:calls', a.daemon)
 end
 
 -- Each live daemon, with what it offers if it is a worker.

@@ -15,7 +15,7 @@ from labq.errors import BadInput, ExitCode
 from labq.spec import Job, Json, Plan
 from producers import locate, resuming
 from producers.handle import Run
-from producers.planning import plan_grid
+from producers.planning import plan_grid, plan_train
 from producers.progress import Watcher, sum_up
 from producers.start import check_source, start
 from producers.submission import Submission
@@ -25,7 +25,7 @@ from results.rundir import RunDir
 F = TypeVar("F", bound=Callable[..., Any])
 Planner = Callable[..., Submission]
 
-_LATEST = "\0"  # --resume with no RUN
+LATEST = "\0"  # --resume with no RUN
 
 
 def _options(*options: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -51,7 +51,7 @@ config_options = _options(
     click.option(
         "--resume",
         is_flag=False,
-        flag_value=_LATEST,
+        flag_value=LATEST,
         metavar="[RUN]",
         help="Run what has not succeeded in RUN, by default the latest of this name.",
     ),
@@ -69,6 +69,17 @@ def grid(**given: Any) -> ExitCode:
       labq grid sweep.yaml --set 'seeds=[1, 2, 3]' --resume
     """
     return submit_config(plan_grid, **given)
+
+
+@click.command()
+@config_options
+def train(**given: Any) -> ExitCode:
+    """Run one training, as a DDP group if the config says so.
+
+    \b
+      labq train train.yaml --set ddp.ranks=4
+    """
+    return submit_config(plan_train, **given)
 
 
 @click.command()
@@ -98,8 +109,8 @@ def submit_config(
     as_json: bool,
     detach: bool,
 ) -> ExitCode:
-    if not config and resume not in (None, _LATEST) and os.path.isfile(resume or ""):  # `--resume sweep.yaml`
-        config, resume = resume, _LATEST
+    if not config and resume not in (None, LATEST) and os.path.isfile(resume or ""):  # `--resume sweep.yaml`
+        config, resume = resume, LATEST
     if resnapshot and not resume:
         raise BadInput("--resnapshot goes with --resume. A new run always freezes the source.")
     if as_json and not dry_run:
@@ -109,14 +120,14 @@ def submit_config(
         submission = planner(config, overrides, check_files=resnapshot or not resume)
         if not resume:
             return show_plan(submission, as_json) if dry_run else see_through(start(submission, say), detach)
-        run = locate.find_run(submission.plan.name if resume == _LATEST else resume, [submission.output])
-    elif resume and resume != _LATEST:
+        run = locate.find_run(submission.plan.name if resume == LATEST else resume, [submission.output])
+    elif resume and resume != LATEST:
         run = locate.find_run(resume)
         submission = resuming.replan(run, overrides, check_files=resnapshot)
     else:
         raise click.UsageError("Name a config file.")
     if dry_run:
-        _list_jobs(run, *resuming.preview(run, submission, resnapshot=resnapshot), as_json)
+        _list_jobs(run, *resuming.preview(run, submission, say, resnapshot=resnapshot), as_json)
         return ExitCode.OK
     return see_through(resuming.resume(run, submission, say, resnapshot=resnapshot), detach)
 
@@ -137,7 +148,12 @@ def show_plan(submission: Submission, as_json: bool) -> ExitCode:
     snapshot = check_source(submission)
     for note in submission.notes:
         say(note)
-    _list_jobs(RunDir.next(submission.output, submission.plan.name), submission.plan, submission.jobs, as_json)
+    jobs = submission.jobs
+    if destination := submission.destination:
+        destination.check(None, try_code=False)
+        done = destination.survey(say)
+        jobs = [job for job in jobs if job.name not in done]
+    _list_jobs(RunDir.next(submission.output, submission.plan.name), submission.plan, jobs, as_json)
     if snapshot:
         say(f"Would freeze {snapshot.files:,} files ({snapshot.bytes / 1e6:.1f} MB) of {snapshot.source}")
         for place, reason in snapshot.links:

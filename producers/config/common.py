@@ -87,6 +87,7 @@ class Project:
             fail_fast=config.fail_fast,
         )
         frozen = config.snapshot.enabled
+        parts["track"] = config.track.to_json() if config.track else {}
         return Plan(self.name, str(self.source), self.python, stages, frozen=frozen, policy=policy, **parts)
 
     def submission(self, plan: Plan, jobs: list[Job]) -> Submission:

@@ -27,7 +27,9 @@ def check_stage(project: Project, plan: Plan, jobs: Sequence[Job], stage_key: Ke
     stage = plan.stages[jobs[0].stage]
     places = Places(_LATER, plan.source, _LATER, dict.fromkeys(plan.stages, _LATER))
     sample = jobs if len(jobs) <= 2 * _SAMPLED_JOBS else [*jobs[:_SAMPLED_JOBS], *jobs[-_SAMPLED_JOBS:]]
-    checker = _Checker(project, [*stage_key, "function" if stage.function else "command"])
+    checker = _Checker(
+        project, [*stage_key, "trainer" if stage.is_trainer else "function" if stage.function else "command"]
+    )
     if stage.function:
         check_module(project, checker.key, stage.function, is_function=True)
         values = (value for job in sample for value in render_kwargs(plan, job, places).values())

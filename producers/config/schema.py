@@ -30,6 +30,7 @@ from producers.config.fields import (
     matching,
     whole,
 )
+from producers.config.groups import DdpKeys
 from producers.config.messages import BadKey, Section
 from producers.config.splitting import read_command
 
@@ -46,7 +47,7 @@ def _inside(folder: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _function(raw: Any) -> str:
+def read_function(raw: Any) -> str:
     module, colon, name = fields.text(raw).strip().rpartition(":")
     dotted = f"{module.removesuffix('.py').removeprefix('./').replace('/', '.')}.{name}" if colon else name
     if "." not in dotted or not all(part.replace("-", "_").isidentifier() for part in dotted.split(".")):
@@ -129,10 +130,25 @@ class MailKeys(Section):
         return self
 
 
+class TrackKeys(Section):
+    tensorboard: Flag = False
+    wandb: dict[str, AnyValue] | None = None
+
+    @classmethod
+    def spelt_out(cls, raw: Any) -> Any:
+        given = raw if isinstance(raw, dict) else {fields.text(name): Value.of(True) for name in fields.listed(raw)}
+        wandb = fields.switch(given.get("wandb"))
+        return given if wandb is None else {**given, "wandb": {} if wandb else Value.of(None)}
+
+    def to_json(self) -> dict[str, Any]:
+        wandb = None if self.wandb is None else {key: value.data for key, value in self.wandb.items()}
+        return {"tensorboard": self.tensorboard, "wandb": wandb}
+
+
 class Common(Section):
     """The keys of every config."""
 
-    planned: ClassVar = ("ddp", "track", "trainer", "warm", "search", "slurm")
+    planned: ClassVar = ("warm", "search", "slurm")
     synonyms: ClassVar = {
         **{name: f"resources.{name}" for name in ResourceKeys.model_fields},
         **{"cmd": "command", "script": "command", "program": "command", "sweep": "grid", "email": "mail"},
@@ -152,6 +168,7 @@ class Common(Section):
     retries: Annotated[int, whole(0)] = 0
     max_lost: Annotated[int, whole(0)] = 3
     fail_fast: Flag = False
+    track: TrackKeys | None = None
     mail: MailKeys | None = None
 
     @field_validator("timeout")
@@ -217,7 +234,9 @@ class WorkKeys(Section):
     """What a job runs, and what is read from it."""
 
     command: Annotated[list[str], PlainValidator(read_command)] | None = None
-    function: Annotated[str, PlainValidator(_function)] | None = None
+    function: Annotated[str, PlainValidator(read_function)] | None = None
+    trainer: Annotated[str, PlainValidator(read_function)] | None = None
+    ddp: DdpKeys | None = None
     args_style: ArgsStyle | None = None
     template: TemplateKeys | None = None
     metrics: Annotated[dict[str, MetricKeys], BeforeValidator(_metrics)] = {}

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 
-from labq.commands import ARGS, placeholders
-from labq.spec import MAIN_STAGE, Goal, Json, Metric, Stage
+from labq.commands import ARGS, placeholders, starts_own_ranks
+from labq.spec import MAIN_STAGE, Goal, Json, Metric, Resources, Stage
 from labq.sweep import fingerprint
 from labq.values import Value
 from producers.config.common import Project
 from producers.config.document import Key, clip, nearest, suggest
 from producers.config.fields import unexpand
+from producers.config.groups import DdpKeys
 from producers.config.reader import read_text
 from producers.config.schema import Grid, MetricKeys, StageKeys, WorkKeys
 from producers.config.template import cut_template
@@ -26,7 +28,8 @@ _MISSING = {
 class Stages:
     """`planned` has each stage after the one that it waits for, and `datasets` what each runs on."""
 
-    def __init__(self, project: Project, config: Grid) -> None:
+    def __init__(self, project: Project, config: Grid, *, is_training: bool = False) -> None:
+        self._is_training = is_training
         self._project, self._config, self._error = project, config, project.document.error
         self._parameters = [*config.grid, *config.zip, *config.params]
         self._written = self._read()
@@ -49,7 +52,7 @@ class Stages:
         if not config.stages:
             work = {name: getattr(config, name) for name in WorkKeys.model_fields}
             return {MAIN_STAGE: StageKeys.model_construct(**work)}
-        for name in ("command", "function", "metrics"):
+        for name in ("command", "function", "trainer", "metrics"):
             if getattr(config, name):
                 raise self._error([name], f"with `stages`, each stage has its own `{name}`. Move it into one.")
         return config.stages
@@ -68,26 +71,46 @@ class Stages:
 
     def _plan(self, name: str) -> None:
         written, key = self._written[name], self.key(name)
-        if written.command and written.function:
-            raise self._error([*key, "function"], "give `command` or `function`, not both.")
-        if not written.command and not written.function:
+        given = [each for each in ("command", "function", "trainer") if getattr(written, each)]
+        if len(given) > 1:
+            raise self._error([*key, given[1]], f"give `{given[0]}` or `{given[1]}`, not both.")
+        if not given:
             raise self._error(
                 key, f"there is nothing to run. Add `command`{'' if key else ', `stages`'} or `function`."
             )
         self.datasets[name] = self._choose_datasets(name)
         values = [*self._parameters, *["seed"] * bool(self._config.seeds), *["dataset"] * bool(self.datasets[name])]
         named = self._check_placeholders(name, values)
-        self._used[name] = set(values) | named if written.function or "args" in named else named
+        self._used[name] = set(values) | named if not written.command or "args" in named else named
         self.planned[name] = Stage(
             name=name,
             command=written.command,
-            function=written.function,
+            function=written.function or written.trainer,
             args_style=written.args_style or self._config.args_style or "space",
             template=self._template(name, values) if "config" in named else None,
             after=written.after,
             metrics=[_metric(metric, keys) for metric, keys in written.metrics.items()],
-            resources=self._project.resources(written.resources, key),
+            resources=self._resources(name),
+            backend=(written.ddp or self._config.ddp or DdpKeys()).backend,
+            is_trainer=bool(written.trainer),
         )
+
+    def _resources(self, name: str) -> Resources:
+        written, key = self._written[name], self.key(name)
+        resources, ddp = self._project.resources(written.resources, key), written.ddp or self._config.ddp
+        starts_ranks = starts_own_ranks(written.command or ())
+        if ddp is None:  # a script that is written for torchrun needs its variables even alone
+            is_one = self._is_training and not starts_ranks and (not written.command or (resources.gpus or 1) == 1)
+            return replace(resources, ranks=1) if is_one else resources
+        if not ddp.enabled:
+            return resources
+        key = [*(key if written.ddp else []), "ddp"]
+        if starts_ranks:
+            raise self._error(key, "the command starts ranks itself. Run the script directly, or use `resources.gpus`.")
+        try:
+            return ddp.booking(resources)
+        except ValueError as error:
+            raise self._error(key, str(error)) from None
 
     def _choose_datasets(self, name: str) -> list[Value]:
         own, after = self._written[name].datasets, self._written[name].after

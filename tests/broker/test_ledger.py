@@ -61,7 +61,7 @@ def test_messages_of_unknown_runs_and_jobs_are_stale(ledger):
     desk = Desk(ledger, [job("a")])
     ticket = desk.pop()
     for stray in (replace(ticket, run="gone"), replace(ticket, job="gone"), replace(ticket, attempt=2)):
-        ledger.give_back(stray, "w")
+        ledger.give_back(stray)
         assert (desk.claim(stray), desk.finish(stray), ledger.hold(stray, desk.generation, [])) == (None, None, False)
         assert ledger.tick("w", attempts=[stray]).orders == {stray.token: "stale"}
     assert (desk.counts, desk.queue()) == ({"queued": 1}, [])
@@ -104,10 +104,11 @@ def test_a_lost_message_is_sent_again_at_the_second_look_and_a_waiting_one_never
 def test_a_message_given_back_is_next_or_returns_after_its_delay(ledger):
     desk = Desk(ledger, numbered(2))
     ticket = desk.pop()
-    ledger.give_back(ticket, "w")
-    ledger.give_back(ticket, "w")
+    ledger.give_back(ticket)
+    ledger.give_back(ticket)
     assert desk.queue() == ["j0", "j1"]
-    ledger.give_back(desk.pop(), "w", delay_s=500, refusal="it cannot see /runs")
+    ledger.give_back(desk.pop(), delay_s=500)
+    ledger.refuse(desk.run, "w", "it cannot see /runs")
     assert (desk.queue(), ledger.refusals(desk.run)) == (["j1"], {"w": "it cannot see /runs"})
     desk.lapse()
     assert desk.drain() == ["j1", "j0"] and ledger.refusals(desk.run) == {}
@@ -245,7 +246,7 @@ def test_whatever_happens_each_job_succeeds_once_and_after_its_parent(ledger, se
         (10, lambda: popped and claim()),
         (8, lambda: running and finish()),
         (1, lambda: popped and popped.pop()),
-        (1, lambda: popped and ledger.give_back(popped.pop(), "w", rng.choice([0, 500]))),
+        (1, lambda: popped and ledger.give_back(popped.pop(), rng.choice([0, 500]))),
         (2, lambda: desk.lapse(*running[1:])),
         (1, lambda: ledger.cancel_job(desk.run, rng.choice(jobs).name, "asked")),
         (0.3, lambda: ledger.cancel_run(desk.run, "asked")),

@@ -160,7 +160,7 @@ def test_a_run_closes_only_when_it_is_done_and_was_not_resumed_meanwhile(ledger)
 
 def test_a_closed_run_has_no_secrets_and_stays_readable_until_all_of_it_expires(ledger):
     desk = Desk(ledger, [*numbered(9), job("child", after="j8")])
-    ledger.give_back(desk.pop(), "w", refusal="no")
+    ledger.refuse(desk.run, "w", "no")
     ledger.cancel_run("r1", "asked")
     close(desk)
     assert (ledger.open_runs(), ledger.entry("r1").secrets, ledger.hold_run("r1", "a")) == ([], Secrets(), False)

@@ -101,7 +101,13 @@ def test_a_run_can_be_cancelled(lab, how):
 
 
 def test_one_job_can_be_cancelled_and_exit_0_does_not_make_it_a_success(lab):
-    script = "import labq, sys, time\nopen(sys.argv[1], 'w')\nwhile sys.argv[2] == '1' and not labq.should_stop(): time.sleep(.02)"
+    script = """
+        import labq, sys, time
+        labq.should_stop()
+        open(sys.argv[1], "w")
+        while sys.argv[2] == "1" and not labq.should_stop():
+            time.sleep(0.02)
+    """
     lab.write("job.py", script)
     lab.submit(lab.config(command="python job.py {source}/began-{x} {x}", grid={"x": [1, 2]}))
     wait_until((lab.dir / "began-1").exists, "the job to start")

@@ -107,7 +107,7 @@ def test_a_large_job_is_held_and_small_ones_do_not_take_its_cards(desk, machine)
     assert desk.admission.host().taking
 
 
-@pytest.mark.parametrize(("cpus", "passes"), [(None, True), (2, False)])
+@pytest.mark.parametrize(("cpus", "passes"), [(None, True), (2, True), (4, False)])
 def test_a_job_without_a_card_passes_one_that_waits_for_cards_alone(desk, cpus, passes):
     desk.book(gpus=1)
     desk.hold(gpus=3, cpus=cpus)

@@ -45,14 +45,14 @@ def resolve(name: str) -> Callable[..., object]:
     return function
 
 
-def takes_context(function: Callable[..., object]) -> bool:
+def takes(function: Callable[..., object], name: str) -> bool:
     if isinstance(function, FunctionType) and not vars(function):  # undecorated; `inspect` is slow to import
         code = function.__code__
-        return "context" in code.co_varnames[code.co_posonlyargcount : code.co_argcount + code.co_kwonlyargcount]
+        return name in code.co_varnames[code.co_posonlyargcount : code.co_argcount + code.co_kwonlyargcount]
     import inspect
 
     try:
-        parameter = inspect.signature(function).parameters.get("context")
+        parameter = inspect.signature(function).parameters.get(name)
     except (TypeError, ValueError):  # many built-in functions have no signature
         return False
     return parameter is not None and parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
@@ -99,20 +99,38 @@ def hide_our_frames() -> None:
     sys.excepthook = trimmed
 
 
+def call(function: Callable[..., Any], attempt: dict[str, Any], offered: dict[str, object]) -> object:
+    """Call with the job's parameters, and with those of `offered` and `context` that the function names."""
+    kwargs = {name: value for name, value in offered.items() if takes(function, name)}
+    if takes(function, "context"):
+        kwargs["context"] = injob.context()
+    value = function(**{**kwargs, **attempt["kwargs"]})
+    if attempt.get("trainer"):
+        if not hasattr(value, "fit"):
+            raise TypeError(f"`trainer` names {describe(function)}, which is no subclass of labq.Trainer")
+        return value.fit()
+    if isinstance(value, Coroutine):
+        import asyncio
+
+        return asyncio.run(value)
+    return value
+
+
 def main() -> None:
     name = sys.argv.pop()  # a function that parses the command line finds it empty
     attempt = injob.attempt_info()
     sys.path.insert(0, os.getcwd())
     try:
         function = resolve(name)
-        kwargs = attempt["kwargs"]
-        if "context" not in kwargs and takes_context(function):
-            kwargs = {**kwargs, "context": injob.context()}
-        value = function(**kwargs)
-        if isinstance(value, Coroutine):
-            import asyncio
+        if attempt.get("group"):
+            from labq.dist import group
 
-            value = asyncio.run(value)
+            with group() as context:
+                value = call(function, attempt, {"rank": context.rank, "world_size": context.world_size})
+            if context.rank:
+                return
+        else:
+            value = call(function, attempt, {})
         record(value, attempt["returned"])
     except BaseException:
         hide_our_frames()

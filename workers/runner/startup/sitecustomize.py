@@ -6,6 +6,11 @@ import sys
 if sys.version_info >= (3, 8):  # noqa: UP036
     __import__("_labq_imports")
 
+    if "LABQ_STACKS_AT" in os.environ:  # a rank's timeout. This needs no signal, and works in a hung collective
+        left_s = float(os.environ["LABQ_STACKS_AT"]) - __import__("time").time()
+        if left_s > 0:
+            __import__("faulthandler").dump_traceback_later(left_s, file=2)
+
 here = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
 

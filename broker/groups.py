@@ -1,0 +1,86 @@
+"""The ledger's operations for a group across hosts (see lua/groups.lua), and what its workers tell each other."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from broker.ledger import Ledger, Ticket
+from labq.spec import Json, Resources
+
+
+@dataclass(frozen=True)
+class Summons:
+    """What a leader asks of a member."""
+
+    ticket: Ticket
+    request: Resources
+
+    @classmethod
+    def loads(cls, text: str) -> Summons:
+        data = json.loads(text)
+        return cls(Ticket(**data["ticket"]), Resources(**data["request"]))
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a worker has booked for a group."""
+
+    host: str
+    ranks: int
+    gpus: list[int]
+
+
+@dataclass(frozen=True)
+class Meeting:
+    """Where the ranks find each other."""
+
+    address: str
+    port: int
+    ranks: dict[str, int]  # by worker, in the order of their ranks
+
+
+@dataclass(frozen=True)
+class Progress:
+    halted: str | None  # the worker that first saw a rank fail
+    reports: dict[str, list[Json] | None]  # by member; None while its ranks run
+
+
+class GroupLedger:
+    """One worker's view of one delivery of a group's message."""
+
+    def __init__(self, ledger: Ledger, ticket: Ticket, worker: str) -> None:
+        self._ledger = ledger
+        self._ticket = ticket
+        self._about = {**vars(ticket), "worker": worker}
+
+    def gather(self, generation: str, workers: Sequence[str], request: Resources) -> dict[str, Offer] | None:
+        """Call `workers`, the leader among them. None if the message is stale, or an older group has one of them."""
+        summons = json.dumps(asdict(Summons(self._ticket, request)))
+        reply = self._ledger.call("gather", **self._about, generation=generation, workers=workers, summons=summons)
+        return {worker: Offer(**json.loads(text)) for worker, text in reply["offers"].items()} if reply else None
+
+    def disband(self) -> None:
+        self._ledger.call("disband", **self._about)
+
+    def answer(self, offer: Offer | None) -> Meeting | bool:
+        """The meeting once there is one; before that, whether to keep waiting."""
+        reply = self._ledger.call("answer", **self._about, offer=offer and json.dumps(asdict(offer)))
+        return Meeting(**json.loads(reply["meeting"])) if reply["answer"] == "go" else bool(reply["answer"] == "wait")
+
+    def confer(
+        self, *, meeting: Meeting | None = None, halt: bool = False, report: list[Json] | None = None
+    ) -> Progress | None:
+        """None if the attempt no longer counts."""
+        reply = self._ledger.call(
+            "confer",
+            **self._about,
+            meeting=meeting and json.dumps(asdict(meeting)),
+            halt=halt,
+            report=None if report is None else json.dumps(report),
+        )
+        if not reply:
+            return None
+        reports = {worker: None if text is True else json.loads(text) for worker, text in reply["members"].items()}
+        return Progress(reply.get("halted"), reports)

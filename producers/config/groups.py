@@ -1,0 +1,56 @@
+"""From `ddp` to what each worker of a group books."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar
+
+from pydantic import field_validator, model_validator
+
+from labq.spec import ALL, Resources
+from producers.config import fields
+from producers.config.fields import Flag, choice, whole
+from producers.config.messages import BadKey, Section
+
+
+class DdpKeys(Section):
+    synonyms: ClassVar = {"world_size": "ranks", "nproc_per_node": "ranks", "gpus": "ranks", "nnodes": "nodes"}
+
+    enabled: Flag = True
+    ranks: Annotated[int, whole(1, 4096)] | None = None
+    nodes: Annotated[int, whole(1, 1024)] = 1
+    backend: Annotated[str, choice("auto", "nccl", "gloo")] = "auto"
+
+    @classmethod
+    def spelt_out(cls, raw: Any) -> Any:
+        if isinstance(raw, dict):
+            return raw
+        return {"ranks": raw} if (switch := fields.switch(raw)) is None else {"enabled": switch, "ranks": "all"}
+
+    @field_validator("ranks", mode="wrap")
+    @classmethod
+    def _read_all(cls, raw: Any, read: Any) -> Any:
+        return ALL if str(raw) == "all" else read(raw)
+
+    @model_validator(mode="after")
+    def _check_division(self) -> DdpKeys:
+        if self.ranks and self.ranks != ALL and self.ranks % self.nodes:
+            message = f"{self.ranks} ranks do not divide among {self.nodes} nodes. Give a multiple of {self.nodes}."
+            raise BadKey(["ranks"], message)
+        return self
+
+    def booking(self, resources: Resources) -> Resources:
+        """Raises ValueError if the two contradict each other."""
+        ranks = ALL if self.ranks == ALL else (self.ranks or self.nodes) // self.nodes
+        gpus = resources.gpus
+        if gpus == 0 and self.backend == "nccl":
+            raise ValueError("nccl needs GPUs, and `resources.gpus` is 0. Use `backend: gloo`.")
+        if gpus is None and self.backend == "nccl":
+            gpus = ranks
+        cards, key = (gpus, "gpus") if gpus is not None else (len(resources.gpu_ids or ()), "gpu_ids")
+        if 0 < cards < ranks and (self.backend != "gloo" or key == "gpu_ids"):
+            raise ValueError(
+                f"a worker would run {ranks} ranks on the {cards} GPU{'s' * (cards > 1)} of `resources.{key}`, and "
+                "NCCL refuses two ranks on one card. Give each a GPU, or set `backend: gloo` and `resources.gpus`."
+            )
+        return replace(resources, gpus=gpus, ranks=ranks, nodes=self.nodes)

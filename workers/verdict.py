@@ -1,0 +1,53 @@
+"""Judging how an attempt ended: whose fault it was, in plain words."""
+
+from __future__ import annotations
+
+import signal
+from dataclasses import replace
+
+from broker.ledger import RunEntry, Verdict
+from labq.spec import Job, Outcome
+from labq.states import State
+from results.logs import last_error
+from results.rundir import RunDir
+from results.scoring import score
+from workers.launch import Ending, Exit
+
+OUT_OF_GPU_MEMORY = "out of GPU memory"
+
+
+def judge(entry: RunEntry, job: Job, begun: Outcome, ended: Exit) -> tuple[Verdict, Outcome]:
+    run, plan = RunDir(entry.dir), entry.plan
+    outcome = replace(begun, state=State.FAILED, seconds=round(ended.seconds, 3))
+    if ended.ending in (Ending.STOPPED, Ending.SIGNALLED):
+        return Verdict.STOPPED, replace(outcome, state=State.CANCELLED, cause="it was asked to stop")
+    if ended.ending is Ending.RUNNER_DIED:
+        return Verdict.LOST, replace(outcome, cause="its runner was killed")
+    if ended.ending is Ending.SUPERSEDED:
+        return Verdict.LOST, replace(outcome, cause="its directory became unreadable, or a later attempt began")
+    if ended.ending is Ending.NOT_STARTED:
+        return Verdict.FAILED, replace(outcome, cause=f"it could not start: {ended.error}")
+    if ended.ending is Ending.TIMED_OUT:
+        return Verdict.FAILED, replace(outcome, cause=f"timeout: it ran for more than {plan.policy.timeout_s:g} s")
+    code = None if ended.ending is Ending.HALTED else ended.code  # the code of a halted rank is our doing
+    outcome = replace(outcome, exit_code=code)
+    if code != 0:
+        said = last_error(run.job(job.name).attempt(begun.attempts).rank_log(ended.rank))
+        who = "" if ended.rank is None else f"rank {ended.rank} failed first, "
+        return Verdict.FAILED, replace(outcome, cause=who + _cause(code, said), rank=ended.rank)
+    if job.stage not in plan.stages:
+        return Verdict.STOPPED, replace(outcome, state=State.CANCELLED, cause="it was taken out of the run")
+    outcome = score(run, plan, job, outcome)
+    return Verdict.SUCCEEDED if outcome.state is State.SUCCEEDED else Verdict.FAILED, outcome
+
+
+def _cause(code: int | None, said: str | None) -> str:
+    if code is not None and code < 0:
+        names = {number.value: number.name for number in signal.Signals}
+        hint = ", which the kernel sends when the host is out of memory" if code == -signal.SIGKILL else ""
+        return f"killed by {names.get(-code, f'signal {-code}')}{hint}"
+    if said and "out of memory" in said and ("CUDA" in said or "OutOfMemoryError" in said):
+        return OUT_OF_GPU_MEMORY  # the rest of torch's message differs from job to job
+    if said and ("MemoryError" in said.partition(":")[0] or "DefaultCPUAllocator: can't allocate memory" in said):
+        return "out of host memory"
+    return ": ".join(filter(None, [f"exit code {code}" if code else None, said])) or "for no cause that its log shows"
