@@ -5,6 +5,7 @@ from labq.injob import Context, context, log, should_stop
 TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:
     from labq import dist as dist
+    from labq.trainer import Trainer as Trainer
 
 __all__ = ["Context", "context", "log", "should_stop"]  # what `import *` may take without importing torch
 __version__ = "0.1.0"

@@ -151,7 +151,13 @@ def _group() -> tuple[int, int]:
 
 @lru_cache(maxsize=None)
 def _log_descriptor() -> int:
-    return os.open(attempt_info()["logged"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    info = attempt_info()
+    descriptor = os.open(info["logged"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    if info.get("track"):  # trackers follow the file, from the first call on
+        from labq import tracking
+
+        tracking.start(info["track"])
+    return descriptor
 
 
 def _on_sigterm(*_: object) -> None:

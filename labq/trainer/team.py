@@ -1,0 +1,105 @@
+"""What the ranks of a training tell each other, apart from gradients."""
+
+from __future__ import annotations
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+
+from labq.errors import BadInput
+from labq.injob import Context, attempt_info, should_stop
+
+MEETING_S = 0.5  # the aim for the time between two meetings
+MOST_STEPS = 100  # between two meetings, in case steps suddenly get slower
+
+
+class Team:
+    """The ranks, or a lone process."""
+
+    def __init__(self, context: Context) -> None:
+        self.rank, self.size = context.rank, context.world_size
+        if self.size > 1 and not dist.is_initialized():
+            raise BadInput("RANK and WORLD_SIZE are set, but not MASTER_ADDR and MASTER_PORT. Start with torchrun")
+        # Over NCCL, every word would wait for the GPU to finish its queue.
+        self._group: Any = dist.new_group(backend="gloo") if self.size > 1 and dist.get_backend() != "gloo" else None
+        self._got_sigterm = False
+
+    def gather(self, value: object) -> list[Any]:
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value, self._group)
+        return values
+
+    def from_first(self, value: object) -> Any:
+        values = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(values, 0, self._group)
+        return values[0]
+
+    def highest(self, *numbers: int) -> list[int]:
+        if self.size == 1:
+            return list(numbers)
+        tensor = torch.tensor(numbers, dtype=torch.int64, device="cpu")
+        dist.all_reduce(tensor, dist.ReduceOp.MAX, self._group)
+        return tensor.tolist()
+
+    def wants_stop(self) -> bool:
+        """This rank's own view. Act on it only through a collective."""
+        return should_stop() or self._got_sigterm
+
+    @contextmanager
+    def hearing_sigterm(self) -> Iterator[None]:
+        """Make SIGTERM a stop request outside a job too. The process then still ends, once it has saved."""
+        should_stop()  # in a job, the first call takes over SIGTERM
+        is_ours = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL and not attempt_info()
+        if not is_ours or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_got_sigterm", True))
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if self.highest(self._got_sigterm)[0]:
+            raise SystemExit(128 + signal.SIGTERM)
+
+
+class Decision(NamedTuple):
+    stop: bool
+    save: bool
+    log: bool
+
+
+class Meetings:
+    """Ranks must stop and save at the same step, but a collective at every step would slow short steps down.
+
+    So they meet about twice a second, and each meeting fixes the step of the next.
+    """
+
+    def __init__(self, team: Team, save_every_s: float, log_every_s: float) -> None:
+        self._team, self._save_every_s, self._log_every_s = team, save_every_s, log_every_s
+        self._aim_s = min(MEETING_S, save_every_s, log_every_s)
+        self._met = self.saved_at = self.logged_at = time.monotonic()
+        self._steps = self._left = 1
+
+    def after_step(self) -> Decision | None:
+        self._left -= 1
+        if self._left:
+            return None
+        now = time.monotonic()
+        fitting = int(self._steps * self._aim_s / max(now - self._met, 1e-9))
+        stop, save, log, fewest = self._team.highest(
+            self._team.wants_stop(),
+            now - self.saved_at >= self._save_every_s,
+            now - self.logged_at >= self._log_every_s,
+            -max(1, min(fitting, 2 * self._steps, MOST_STEPS)),
+        )
+        self._met = now
+        self._steps = self._left = -fewest
+        return Decision(bool(stop), bool(save), bool(log))
