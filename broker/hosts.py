@@ -35,6 +35,7 @@ class Booking:
     ranks: int = 1
     run: str = ""  # its label, which begins with the owner
     job: str = ""
+    indexes: list[int] = field(default_factory=list)  # of the cards, as nvidia-smi numbers them
 
 
 @dataclass(frozen=True)

@@ -8,18 +8,22 @@ from collections.abc import Mapping
 from typing import Any
 
 from producers.handle import Run, Status
-from producers.planning import plan_function, plan_grid
+from producers.planning import plan_document, plan_function
+from producers.recording.config import load_config
+from producers.recording.planning import plan_recording
 from producers.start import start
 
 __all__ = ["Run", "Status", "submit", "submit_function"]
 
 
 def submit(config: str | os.PathLike[str] | Mapping[str, Any]) -> Run:
-    """Submit a grid config, given as a path or as a dict, and return at once.
+    """Submit a grid or record config, given as a path or as a dict, and return at once.
 
     Raises `labq.errors.BadInput` or `labq.errors.NoBroker`, with nothing created.
     """
-    return start(plan_grid(config), say=_warn)
+    document = load_config(config, ())
+    planner = plan_recording if document.find(["ds_dir"]) else plan_document
+    return start(planner(document), say=_warn)
 
 
 def submit_function(function: str, /, **kwargs: Any) -> Run:

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -29,6 +30,13 @@ from results.rundir import RunDir
 from results.scoring import definitions_of, score
 from results.view import RunView
 
+# By `Plan.kind`. Each takes a loaded config and `check_files`.
+_PLANNERS: dict[str, Callable[..., Submission]] = {
+    "grid": plan_document,
+    "record": plan_recording,
+    "train": partial(plan_document, kind="train"),
+}
+
 
 def replan(run: RunDir, overrides: Sequence[str], *, check_files: bool) -> Submission:
     """Plan a run's own config.yaml. The passwords that it lacks come from the config that it was made from."""
@@ -42,7 +50,7 @@ def replan(run: RunDir, overrides: Sequence[str], *, check_files: bool) -> Submi
                 if (secret := original.find(key)) and _takes(stored, original, key):
                     root = root.put(key, secret)
     document = Document(override(root, overrides), path or stored.path, saved)
-    return plan_document(document, check_files=check_files, kind=run.read_plan()[0].kind)
+    return _PLANNERS[run.read_plan()[0].kind](document, check_files=check_files)
 
 
 def _takes(stored: Document, original: Document, key: tuple[str, str]) -> bool:

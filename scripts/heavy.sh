@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Install what only the heavy tests need: pdflatex, and a Python 3.8 for jobs in an old environment.
+# Install what only the heavy tests need: pdflatex, PyBullet, and a Python 3.8 for jobs in an old environment.
 source "$(dirname "$0")/common.sh"
 PATH=$VENV/bin:$PATH
 
@@ -26,3 +26,6 @@ if ! has_old_python; then
         "to one, or install micromamba, mamba or conda so that it can be fetched, or use make test."
     expose python3.8 "$TOOLS/python3.8/bin/python"
 fi
+
+python -c 'import pybullet' 2>/dev/null || python -m pip install --quiet pybullet ||
+    die "the heavy tests need PyBullet. Mend what pip names above, or use make test."

@@ -51,7 +51,8 @@ def _on_cards(host: Host, request: Resources) -> Booking | None:
     part = share or memory / min(card.memory for card in chosen)
     threads = request.cpus or max(1, int(host.cores * part * count / len(host.cards) + _SLACK))
     uuids = [card.uuid for card in sorted(chosen, key=lambda card: card.index)]
-    return Booking(uuids, share, memory, cores=request.cpus or 0, threads=threads)
+    indexes = sorted(card.index for card in chosen)
+    return Booking(uuids, share, memory, cores=request.cpus or 0, threads=threads, indexes=indexes)
 
 
 def _fits(host: Host, card: Card, share: float, memory: int) -> bool:

@@ -18,11 +18,14 @@ _NOT_INHERITED = (
     settings.ON_DEMAND_VARIABLE,
 )
 _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+# Renderers go by EGL's list of the host's cards, and take one index: PyBullet, MuJoCo and dm_control, pyrender.
+_EGL_DEVICE = ("EGL_VISIBLE_DEVICES", "MUJOCO_EGL_DEVICE_ID", "EGL_DEVICE_ID")
 
 
 def job_environment(secrets: Secrets, booking: Booking, workdir: str) -> dict[str, str]:
     inherited = os.environ if secrets.base_env is None else secrets.base_env
-    env = {name: value for name, value in inherited.items() if name not in _NOT_INHERITED} | secrets.env
+    egl = dict.fromkeys(_EGL_DEVICE, str(booking.indexes[0])) if booking.indexes else {}
+    env = {name: value for name, value in inherited.items() if name not in _NOT_INHERITED} | egl | secrets.env
     # torch takes MKL's number over OpenMP's, so a user who set either one has chosen for both.
     threads = next((env[name] for name in _THREADS if name in env), str(booking.threads))
     return dict.fromkeys(_THREADS, threads) | env | {"CUDA_VISIBLE_DEVICES": ",".join(booking.cards), "PWD": workdir}

@@ -1,0 +1,22 @@
+"""Datasets for a job's own code. Each name is imported when it is first used, since most of them need torch."""
+
+from __future__ import annotations
+
+from importlib import import_module
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from labq.data.recorded import RecordedDataset as RecordedDataset
+    from labq.recording.frames import decode_frame as decode_frame
+
+_EXPORTS = {
+    "RecordedDataset": "labq.data.recorded",
+    "decode_frame": "labq.recording.frames",
+}
+__all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_EXPORTS[name]), name)

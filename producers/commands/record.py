@@ -1,0 +1,135 @@
+"""The verbs of recorded datasets."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from labq.errors import BadInput, ExitCode
+from labq.recording.layout import DatasetDir, write_private
+from producers.commands.submit import LATEST, config_options, submit_config
+from producers.config import Node, fields
+from producers.config.common import run_name
+from producers.config.document import Document
+from producers.config.overrides import override
+from producers.recording.config import load_config, stored_config, stored_keys
+from producers.recording.destination import DatasetDestination, inspect_chunks, last_run, live_owner, spell_seeds
+from producers.recording.planning import plan_record, plan_recording
+from producers.submission import Submission
+from producers.terminal import say, short_path
+from results.dataset import Dataset
+from results.rundir import RunDir
+
+_MAX_FAULTS = 50
+
+
+@click.command()
+@config_options
+@click.option("--overwrite", is_flag=True, help="Remove the dataset in ds_dir, and record it anew.")
+def record(config: str | None, resume: str | None, overwrite: bool, **given: Any) -> ExitCode:
+    """Record a dataset, a chunk of frames for each seed.
+
+    \b
+      labq record shapes.yaml
+      labq record shapes.yaml --resume --set n_chunks=200
+      labq record --resume data/shapes      with no config file
+    """
+    if overwrite and resume:
+        raise BadInput("--resume keeps what is recorded, and --overwrite removes it. Give one of the two.")
+    if not config and resume and os.path.isfile(resume):
+        config, resume = resume, LATEST
+    if resume and os.path.isdir(resume) and not RunDir(Path(resume)).is_run():
+        folder = DatasetDir(resume)
+        if not config:
+            return _resume_dataset(folder, given)
+        given["overrides"], resume = [f"ds_dir={fields.unexpand(folder.path)}", *given["overrides"]], LATEST
+    if config and resume == LATEST:
+        planned = plan_record(config, given["overrides"], check_files=False)
+        run = last_run(Dataset.of(planned.plan).dir)
+        if not (run and run.path.parent == planned.output and run.read_info()["name"] == planned.plan.name):
+            return _start(config, "resume", given)
+        resume = str(run.path)
+    if overwrite:
+        return _start(config, "overwrite", given)
+    return submit_config(plan_record, config=config, resume=resume, **given)
+
+
+def _resume_dataset(folder: DatasetDir, given: dict[str, Any]) -> ExitCode:
+    if not (stored := stored_config(folder)):
+        raise BadInput(
+            f"{short_path(folder.path)} has no config.yaml, so it is no dataset and no run. "
+            "If it lost that file, name a config: labq record CONFIG --resume."
+        )
+    if run := last_run(folder):
+        keys = stored_keys(folder)  # which somebody may have edited, to grow the dataset
+        given["overrides"] = [*([f"n_chunks={keys.n_chunks}"] if keys else []), *given["overrides"]]
+        return submit_config(plan_record, config=None, resume=str(run.path), **given)
+    root = stored.put(["ds_dir"], Node.of(fields.unexpand(folder.path)))
+    return _start(root.put(["name"], Node.of(run_name(folder.path.name))), "resume", given)
+
+
+def _start(config: str | Node | None, if_exists: str, given: dict[str, Any]) -> ExitCode:
+    """A new run on a `ds_dir` that may exist."""
+
+    def plan(path: str, overrides: Sequence[str], check_files: bool) -> Submission:
+        planned = plan_recording(
+            Document(override(config, overrides)) if isinstance(config, Node) else load_config(path, overrides)
+        )
+        assert isinstance(planned.destination, DatasetDestination)
+        return replace(planned, destination=replace(planned.destination, if_exists=if_exists))
+
+    if if_exists == "resume":
+        given["resnapshot"] = False  # a new run freezes the source anyway
+    return submit_config(plan, config=config.origin if isinstance(config, Node) else config, resume=None, **given)
+
+
+@click.command()
+@click.argument("ds_dir", type=click.Path())
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def verify(ds_dir: str, as_json: bool) -> ExitCode:
+    """Read a whole dataset, and report its missing and damaged chunks.
+
+    The exit code is 0 only for a complete dataset. `labq record --resume DS_DIR`
+    records the others again.
+    """
+    folder = DatasetDir(os.path.expanduser(ds_dir))
+    if not (keys := stored_keys(folder)):
+        raise BadInput(f"There is no {short_path(folder.config)}. Give the `ds_dir` of a recorded dataset.")
+    sizes = (keys.start_seed, keys.n_chunks, keys.n_frames_per_chunk)
+    dataset = Dataset(str(folder.path), *sizes, keys.train_ratio, keys.format)
+    whole: list[int] = []
+    missing: list[int] = []
+    damaged: dict[int, str] = {}
+    for chunk, finding in inspect_chunks(dataset, dataset.seeds, say):
+        if finding.fault:
+            damaged[chunk.seed] = finding.fault
+        else:
+            (whole if finding.receipt else missing).append(chunk.seed)
+    if damaged:
+        with suppress(OSError):  # a resume reads only what has a new size or time, and these
+            folder.private.mkdir(exist_ok=True)
+            write_private(folder.suspects, {"seeds": list(damaged)})
+    faults = [] if missing or damaged else dataset.faults_of_index()
+    is_complete = not (missing or damaged or faults)
+    n_frames = len(whole) * keys.n_frames_per_chunk
+    if as_json:
+        counts = {"chunks": len(whole), "n_chunks": keys.n_chunks, "frames": n_frames}
+        print(json.dumps({"complete": is_complete, **counts, "missing": missing, "damaged": damaged, "index": faults}))
+    else:
+        lines = [f"missing chunks: {spell_seeds(missing)}"] if missing else []
+        lines += [f"damaged chunk {seed}: {fault}" for seed, fault in list(damaged.items())[:_MAX_FAULTS]]
+        lines += [f"... and {len(damaged) - _MAX_FAULTS:,} more damaged chunks"] * (len(damaged) > _MAX_FAULTS)
+        verdict = "complete" if is_complete else "incomplete"
+        print(*lines, *faults, f"{verdict}: {len(whole):,} of {keys.n_chunks:,} chunks, {n_frames:,} frames", sep="\n")
+    if owner := live_owner(folder):
+        say(f"{owner.run} is still recording it.")
+    elif not is_complete:
+        say(f"To mend it: labq record --resume {short_path(folder.path, quoted=True)}")
+    return ExitCode.OK if is_complete else ExitCode.FAILED

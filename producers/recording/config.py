@@ -1,0 +1,195 @@
+"""The keys of a record config, and the config.yaml that a dataset keeps of them, in labq's spelling or CosyPose's."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+import yaml
+from pydantic import PlainValidator, field_validator, model_validator
+
+from labq.errors import BadInput
+from labq.recording.layout import FORMAT_VERSION, DatasetDir
+from labq.spec import Json
+from producers.config import Document, Node, fields, load, validate
+from producers.config.document import problem
+from producers.config.fields import AnyValue, Flag, PathText, Seconds, Text, choice, whole
+from producers.config.messages import BadKey, Section
+from producers.config.overrides import override
+from producers.config.reader import TAG, read_text, syntax_error
+from producers.config.schema import Common, read_function
+
+_NAMESPACE = "python/object:argparse.Namespace"
+_PATH = re.compile(r"python/object/apply:pathlib\.(_local\.)?(Pure)?(Posix)?Path")
+_HEADER = "# A dataset of `labq record`, format "
+_MAX_FRAMES_PER_CHUNK = 1_000_000
+
+
+def _ratio(raw: Any) -> float:
+    try:
+        ratio = float(fields.expand(raw))
+    except ValueError:
+        ratio = math.nan
+    if not 0 <= ratio <= 1:
+        raise ValueError(f"expected a number from 0 to 1, such as 0.95, got {fields.describe(raw)}.")
+    return ratio
+
+
+def _scene_class(raw: Any) -> str:
+    try:
+        return read_function(raw)
+    except ValueError:
+        raise ValueError(
+            f"expected a class's dotted path, such as scenes.Shapes, got {fields.describe(raw)}."
+        ) from None
+
+
+class DatasetKeys(Section):
+    """What a dataset holds."""
+
+    scene_cls: Annotated[str, PlainValidator(_scene_class)] | None = None
+    function: Annotated[str, PlainValidator(read_function)] | None = None
+    scene_kwargs: dict[str, AnyValue] = {}  # noqa: RUF012  (pydantic copies it)
+    n_chunks: Annotated[int, whole(1)]
+    n_frames_per_chunk: Annotated[int, whole(1, _MAX_FRAMES_PER_CHUNK)]
+    start_seed: Annotated[int, whole(0)] = 0
+    train_ratio: Annotated[float, PlainValidator(_ratio)] = 0.95
+    format: Annotated[str, choice("files", "tar")] = "files"
+    keep_depth: Flag = False
+    n_processes_per_gpu: Annotated[int, whole(1)] | None = None
+
+    @model_validator(mode="after")
+    def _check_scene(self) -> DatasetKeys:
+        if self.scene_cls and self.function:
+            raise BadKey(["function"], "frames have one source. Keep `scene_cls` or `function`.")
+        if not self.scene_cls and not self.function:
+            raise ValueError("nothing makes the frames. Add `scene_cls` or `function`.")
+        if "seed" in self.scene_kwargs:
+            raise BadKey(["scene_kwargs", "seed"], "each chunk gets a seed of its own. Use `start_seed`.")
+        return self
+
+    def as_data(self) -> Json:
+        data = {name: getattr(self, name) for name in DatasetKeys.model_fields}
+        data["scene_kwargs"] = {name: value.data for name, value in self.scene_kwargs.items()}
+        return data
+
+    def scene(self) -> Json:
+        """What a chunk's bytes depend on, its seed aside."""
+        names = ("scene_cls", "function", "scene_kwargs", "n_frames_per_chunk", "format", "keep_depth")
+        return {name: item for name, item in self.as_data().items() if name in names and item is not None}
+
+
+class Record(DatasetKeys, Common):
+    planned: ClassVar = Common.planned
+    synonyms: ClassVar = {
+        **{name: key for name, key in Common.synonyms.items() if key not in ("command", "grid")},
+        **{"scene": "scene_cls", "params": "scene_kwargs", "seed": "start_seed", "n_frames": "n_frames_per_chunk"},
+    }
+
+    ds_dir: PathText
+    retries: Annotated[int, whole(0)] = 3
+    max_lost: Annotated[int, whole(0)] = 1000
+    frame_timeout: Seconds = 1800.0
+    check_scene: Flag = True
+    # CosyPose's, which change nothing here.
+    ds_name: Text | None = None
+    distributed: Flag = False
+    n_workers: Annotated[int, whole(0)] | None = None
+    overwrite: Flag = False
+    resume: Text | None = None
+
+    @field_validator("frame_timeout")
+    @classmethod
+    def _check_frame_timeout(cls, seconds: float) -> float:
+        if not seconds:
+            raise ValueError("no frame can be made in no time. Give a duration such as 30m.")
+        return seconds
+
+
+class _PlainLoader(yaml.SafeLoader):
+    """Takes the tags that CosyPose writes for the data beneath them."""
+
+
+def _untagged(loader: yaml.SafeLoader, tag: str, node: yaml.Node) -> Any:
+    tag = f"python/{tag}"
+    if tag == _NAMESPACE and isinstance(node, yaml.MappingNode):
+        return loader.construct_mapping(node, deep=True)
+    if (tag == "python/tuple" or _PATH.fullmatch(tag)) and isinstance(node, yaml.SequenceNode):
+        items = loader.construct_sequence(node, deep=True)
+        return items if tag == "python/tuple" else str(Path(*map(str, items)))
+    raise yaml.MarkedYAMLError(problem=f"only plain data is read, and not !!{tag}", problem_mark=node.start_mark)
+
+
+_PlainLoader.add_multi_constructor(f"{TAG}python/", _untagged)  # type: ignore[no-untyped-call]
+
+
+def _read_plain(path: Path) -> Node:
+    text = read_text(path, str(path))
+    try:
+        data = yaml.load(text, _PlainLoader)
+    except yaml.YAMLError as error:
+        raise syntax_error(error, text, str(path)) from None
+    except (ValueError, RecursionError) as error:
+        raise problem(str(path), f"not valid YAML: {error}.") from None
+    if not isinstance(data, dict):
+        raise problem(str(path), "this is no dataset's config. Restore it, or record anew with --overwrite.")
+    return Node(
+        {str(name): Node(Node.of(item, [str(name)]).content, str(path)) for name, item in data.items()}, str(path)
+    )
+
+
+def load_config(config: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str]) -> Document:
+    """As `load`, but the file may be one that CosyPose wrote."""
+    if isinstance(config, (str, os.PathLike)) and os.path.isfile(config):
+        path = Path(os.path.abspath(config))
+        if _is_tagged(path):
+            return Document(override(_read_plain(path), overrides), path)
+    return load(config, overrides)
+
+
+def stored_config(dataset: DatasetDir) -> Node | None:
+    """What a dataset says that it holds."""
+    if not (path := next(filter(os.path.isfile, (dataset.own_config, dataset.config)), None)):
+        return None
+    if (version := _format_of(path) or 0) > FORMAT_VERSION:
+        raise BadInput(f"{path} has format {version}, and this labq reads up to {FORMAT_VERSION}. Upgrade labq.")
+    if version:
+        return _only(_read_plain(path), DatasetKeys.model_fields)
+    root = _read_plain(path) if _is_tagged(path) else load(path).root  # or else a user's own, in YAML 1.2
+    return _only(root, [*DatasetKeys.model_fields, "distributed", "n_workers"])
+
+
+def stored_keys(dataset: DatasetDir) -> DatasetKeys | None:
+    root = stored_config(dataset)
+    return root and validate(Document(_only(root, DatasetKeys.model_fields)), DatasetKeys)
+
+
+def is_labqs(path: Path) -> bool:
+    return _format_of(path) is not None
+
+
+def spell_config(keys: DatasetKeys, ds_dir: str) -> str:
+    """A dataset's config.yaml. It names no path, user or host, unless it is for CosyPose."""
+    data, tag = {name: item for name, item in keys.as_data().items() if item is not None}, ""
+    if (keys.scene_cls or "").startswith("cosypose."):
+        data, tag = {"ds_dir": ds_dir, "ds_name": os.path.basename(ds_dir), **data}, f"!!{_NAMESPACE}\n"
+    return f"{_HEADER}{FORMAT_VERSION}\n{tag}{yaml.safe_dump(data, sort_keys=False, default_flow_style=None)}"
+
+
+def _only(root: Node, names: Collection[str]) -> Node:
+    entries = root.content if isinstance(root.content, dict) else {}
+    return Node({name: node for name, node in entries.items() if name in names}, root.origin)
+
+
+def _is_tagged(path: Path) -> bool:
+    return bool(re.search(f"^(--- )?!!{_NAMESPACE}", read_text(path, str(path)), re.MULTILINE))
+
+
+def _format_of(path: Path) -> int | None:
+    with open(path, "rb") as file:
+        match = re.match(f"{_HEADER}([0-9]+)".encode(), file.read(100))
+    return int(match[1]) if match else None

@@ -1,0 +1,33 @@
+"""How a run is summed up and shown. This is a sweep's way; another kind of run overrides what it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from labq.spec import Outcome
+from labq.states import State
+from results.tables import Brief, brief
+from results.view import RunView
+
+
+class Summing:
+    """For one generation of a run. Only the consumer calls `advance` and `conclude`."""
+
+    def __init__(self, view: RunView) -> None:
+        self.view, self.plan = view, view.plan
+
+    def advance(self, moved: Mapping[str, Outcome]) -> None:
+        """Called at least once a tick, with the jobs that have moved since."""
+
+    def conclude(self) -> dict[str, Outcome]:
+        """Called under the run's lock when all jobs have ended. Returns new outcomes for any that prove wrong."""
+        return {}
+
+    def progress(self, counts: Mapping[State, int], jobs_per_s: float) -> str:
+        return f"{sum(count for state, count in counts.items() if state.is_final):,}/{len(self.view.jobs):,} jobs"
+
+    def table(self, limit: int = 20) -> Brief | None:
+        """What the terminal and the mail show at the end."""
+        view = self.view
+        has_results = any(state.is_good for state in view.counts())
+        return brief(view.plan, view.jobs, view.outcomes, limit) if has_results else None
