@@ -1,7 +1,7 @@
 """Feeding TensorBoard and Weights & Biases from an attempt's metrics.jsonl. Private.
 
-Each tracker gets a process that follows the file. So `labq.log` does no extra work, and a tracker that hangs, crashes or
-holds the interpreter's lock cannot touch the training. That process runs this file by its path.
+Each tracker gets a process that follows the file. So `labq.log` does no extra work, and a tracker that hangs, crashes
+or holds the interpreter's lock cannot touch the training. That process runs this file by its path.
 """
 
 from __future__ import annotations

@@ -49,7 +49,8 @@ def reduce_dict(values: Mapping[Any, Any], op: str = "mean", *, check: bool = Tr
             dist.all_reduce(flat)
             if op == "mean":
                 flat /= size
-        for (keys, tensor), part in zip(group.items(), flat.split([each.numel() for each in group.values()])):
+        parts = flat.split_with_sizes([tensor.numel() for tensor in group.values()])
+        for (keys, tensor), part in zip(group.items(), parts):
             reduced[keys] = _like(leaves[keys], part.view(tensor.shape), op)
     return _nest(values, reduced)
 

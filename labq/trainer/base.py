@@ -92,7 +92,8 @@ class Trainer:
     def make_scheduler(self, optimizer: torch.optim.Optimizer) -> Any:
         return None
 
-    def collate(self, samples: list[Any]) -> Any:
+    @staticmethod
+    def collate(samples: list[Any]) -> Any:
         return default_collate(samples)
 
     def on_epoch_start(self) -> None:
@@ -117,10 +118,6 @@ class Trainer:
 
     def _wants_outputs(self) -> bool:
         return getattr(self.on_outputs, "__func__", None) is not Trainer.on_outputs
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A spawned DataLoader worker gets this object for its `collate`, and has no use for the model."""
-        return {name: value for name, value in vars(self).items() if name not in ("model", "optimizer", "scheduler")}
 
 
 def _setting_names(cls: type) -> list[str]:
