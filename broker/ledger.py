@@ -86,17 +86,20 @@ class Standing:
     cancelled: str | None  # why
     sweeping: bool  # it is cancelled, and some jobs do not show it yet
     remarks: str  # what the consumer has to tell the producer
+    bars: dict[str, str]  # workers that get no more of this run, and why
 
 
 @dataclass(frozen=True)
 class Tick:
     orders: dict[str, str]  # token -> go, cancel, halt (another host of its group failed) or stale
-    runs: dict[str, Json]  # each open run's queue, phase and generation, and whether it has jobs that take no card
+    runs: dict[
+        str, Json
+    ]  # each open run's queue, stages, phase and generation, and whether it has jobs that take no card
     summons: str | None = None  # to join a group; see groups.py
 
 
 class Replanned(Exception):
-    """The run's plan, or the members of a group, changed since the caller read them."""
+    """The run's plan, its bars or the members of a group changed since the caller read them."""
 
 
 def list_name(queue: str, priority: int) -> str:
@@ -216,7 +219,11 @@ class Ledger:
         """Why workers have left this run's jobs to others."""
         with reaching(self.url):
             found = cast("dict[str, str]", self.redis.hgetall(f"labq:run:{run}:refusals"))
-        return {worker: json.loads(text) for worker, text in found.items()}
+        return {worker: json.loads(text) for worker, text in found.items()} | self.bars(run)
+
+    def bars(self, run: str) -> dict[str, str]:
+        with reaching(self.url):
+            return dict(json.loads(cast(str, self.redis.hget(f"labq:run:{run}", "bars") or "{}")))
 
     def hosts(self) -> list[Host]:
         """The live workers."""
@@ -253,9 +260,9 @@ class Ledger:
     def give_back(self, ticket: Ticket, delay_s: float = 0) -> None:
         self.call("give_back", **vars(ticket), delay_s=delay_s)
 
-    def refuse(self, run: str, worker: str, why: str) -> None:
-        """Tell a run's owner why a worker leaves its jobs to others."""
-        self.call("refuse", run=run, worker=worker, why=json.dumps(why))
+    def refuse(self, run: str, worker: str, why: str | None) -> None:
+        """Tell a run's owner why a worker leaves its jobs to others, or with None that it no longer does."""
+        self.call("refuse", run=run, worker=worker, why=why and json.dumps(why))
 
     def finish(self, ticket: Ticket, generation: str, verdict: Verdict, outcome: Outcome) -> State | None:
         """End an attempt. Returns the job's state, or None if the attempt no longer counts."""
@@ -287,13 +294,16 @@ class Ledger:
             after = min(after or last, last, key=lambda id: tuple(map(int, id.split("-"))))
             self.redis.xread({"labq:events": after}, count=1, block=max(1, int(wait_s * 1000)))
             entries: Any = self.redis.xrange("labq:events", min=f"({after}")
-        return {fields["run"] for _, fields in entries}, entries[-1][0] if entries else after
+        return {fields["run"] for _, fields in entries if "run" in fields}, entries[-1][0] if entries else after
 
     def hold_run(self, run: str, consumer: str) -> bool:
         return bool(self.call("hold_run", run=run, consumer=consumer))
 
     def release_run(self, run: str, consumer: str) -> None:
         self.call("hold_run", run=run, consumer=consumer, lease_s=0)
+
+    def set_bars(self, run: str, generation: str, bars: dict[str, str]) -> None:
+        self.call("set_bars", run=run, generation=generation, bars=bars)
 
     def mark_finished(self, run: str, generation: str, remarks: str = "") -> bool:
         return bool(self.call("mark_finished", run=run, generation=generation, remarks=json.dumps(remarks)))
@@ -334,4 +344,5 @@ def _standing(reply: Json) -> Standing:
         cancelled=reply["cancelled"] or None,
         sweeping=reply["sweeping"],
         remarks=json.loads(reply["remarks"] or '""'),
+        bars=reply["bars"],
     )

@@ -18,6 +18,7 @@ from results.mail import MAX_ROWS, compose
 from results.rundir import RunDir
 from results.smtp import MailError, deliver
 from results.summing import Summing
+from results.triage import Triage
 from results.view import RunView
 
 logger = logging.getLogger("labq.consumer")
@@ -35,9 +36,11 @@ class Follower(threading.Thread):
         self._dismissed = threading.Event()
         self._unrecorded: dict[str, Outcome] = {}
         self._summing: Summing | None = None
+        self._triage: Triage | None = None
         self._stale_tables = True
         self._tables_at = self._beat_at = 0.0
         self._complaint = ""
+        self._has_finished = False
         self._mailed: str | None = None  # the generation whose mail needs no further try
 
     def dismiss(self) -> None:
@@ -45,6 +48,20 @@ class Follower(threading.Thread):
         self.wake.set()
 
     def run(self) -> None:
+        self._follow()
+        if not self._has_finished:
+            with suppress(Exception):  # what is wrong with the run has been said
+                self._make_good()
+
+    def _make_good(self) -> None:
+        """A consumer that wakes from a freeze ends its step, and may so put old files over those of its successor."""
+        view = RunView(self._run, self._ledger)
+        standing = self._ledger.standing(self._id)
+        if standing.done if standing else self._run.finished.exists():
+            outputs.record(view, view.refresh())
+            outputs.write_tables(view)
+
+    def _follow(self) -> None:
         view = None
         while not self._dismissed.is_set():
             self.wake.clear()
@@ -65,9 +82,14 @@ class Follower(threading.Thread):
 
     def _step(self, view: RunView) -> bool:
         """Returns whether the run needs nothing more."""
-        self._unrecorded.update(view.refresh())
+        moved = view.refresh()
+        self._unrecorded.update(moved)
         if not (standing := view.standing):
             return True
+        if not self._triage or self._triage.plan is not view.plan:
+            self._triage, moved = Triage(view, self._ledger), view.outcomes
+        if self._triage.step(moved):
+            return False
         if standing.sweeping:
             self._ledger.sweep(self._id)
         if not standing.done and not standing.cancelled and self._run.abort.exists():
@@ -97,10 +119,10 @@ class Follower(threading.Thread):
             outputs.write_errors(view)
             remarks = self._mail(view, standing)
             with self._run.lock():
-                now = self._ledger.standing(self._id)
-                if not now or now.generation != standing.generation:
+                if not self._still_stands(standing):
                     return False
                 outputs.write_finished(view)
+                self._has_finished = True
                 self._ledger.mark_finished(self._id, standing.generation, remarks)
             logger.info("finished %s", self.name)
         for pause_s in MAIL_RETRY_S:
@@ -114,12 +136,16 @@ class Follower(threading.Thread):
     def _conclude(self, view: RunView, standing: Standing) -> bool:
         """False if the run was resumed meanwhile, or some outcomes had to be corrected."""
         with self._run.lock():
-            now = self._ledger.standing(self._id)
-            if not now or now.generation != standing.generation:
+            if not self._still_stands(standing):
                 return False
             corrected = summing_of(view, self._summing).conclude()
             self._ledger.put_jobs(self._id, ((job, corrected[job.name]) for job in view.jobs if job.name in corrected))
             return not corrected
+
+    def _still_stands(self, standing: Standing) -> bool:
+        """False after a resume, and after more jobs came from a producer that had been given up for dead."""
+        now = self._ledger.standing(self._id)
+        return now is not None and (now.generation, now.counts) == (standing.generation, standing.counts)
 
     def _is_interrupted(self, standing: Standing, pause_s: float) -> bool:
         """Wait, unless the run is resumed or passes to another consumer."""

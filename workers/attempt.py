@@ -109,6 +109,8 @@ class Attempt:
 
     def _prepare(self) -> None:
         plan, job = self.entry.plan, self.job
+        if self._dir.last_attempt() > self.ticket.attempt:  # this worker stood still for a lease after its claim
+            raise FileExistsError
         attempt, places = self._dir.begin_attempt(self.ticket.attempt), self._run.places(plan, job)
         if config := render_config(plan, job, places):
             write_text(Path(places.config), config[1])

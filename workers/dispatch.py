@@ -20,7 +20,7 @@ from broker.ledger import PRIORITIES, Ledger, Replanned, RunEntry, Tick, Ticket,
 from labq.errors import NoBroker
 from labq.spec import Job, Outcome, Resources
 from labq.states import State
-from workers.admission import DELAY_S, Admission, Declined
+from workers.admission import Admission, Declined, Unable
 from workers.allocation import allocate
 from workers.attempt import Attempt, refusal
 from workers.groups import Leader, Member
@@ -31,6 +31,8 @@ logger = logging.getLogger("labq.worker")
 T = TypeVar("T")
 
 _PEERS_S = 0.2  # how long a list of the other workers is good for
+_REST_S = 3.0
+_SHUTDOWN_S = 1.0  # between the first and the last signal of a shutdown
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Dispatcher:
         self._summons_numbers = itertools.count(-1, -1)  # Celery's deliveries count up
         self._entries: dict[str, RunEntry] = {}
         self._refused: dict[str, str] = {}
+        self._unable: dict[tuple[str, str], float] = {}  # by run and stage: until when
         self._peers: tuple[float, list[Host]] = (0.0, [])
         self._requeueing = False
         self.draining = False
@@ -87,6 +90,13 @@ class Dispatcher:
             self._summoned.add(summons.ticket.token)
             self.expect(delivery := next(self._summons_numbers))
             threading.Thread(target=self._take_part, args=[delivery, summons], name="member").start()
+
+    def is_useless(self, tick: Tick) -> bool:
+        """Whether this worker has lately declined all that its queues hold. Popping it would only delay it for others."""
+        self._unable = {key: until for key, until in self._unable.copy().items() if until > time.monotonic()}
+        queues = self._admission.host().queues
+        runs = {id: run for id, run in tick.runs.items() if run["queue"] in queues and run["phase"] != "finished"}
+        return bool(runs) and all((id, stage) in self._unable for id, run in runs.items() for stage in run["stages"])
 
     def cancel(self, delivery: int) -> None:
         """Celery's terminate, as Flower's button sends it."""
@@ -145,6 +155,7 @@ class Dispatcher:
             begun = Outcome(
                 State.RUNNING,
                 ticket.attempt,
+                worker=self._id,
                 host=" ".join(offer.host for offer in offers),
                 gpus=[index for offer in offers for index in offer.gpus],
                 started=round(time.time(), 3),
@@ -221,14 +232,25 @@ class Dispatcher:
         finally:
             self._admission.release(booking)
             self._on_change()
-        # A shutdown or a preemption sends SIGTERM to the worker and its jobs at once.
-        swept_up = (-signal.SIGTERM, 128 + signal.SIGTERM) if self.draining else ()
-        return [
-            replace(each, ending=Ending.SIGNALLED) if each.ending is Ending.EXITED and each.code in swept_up else each
-            for each in exits
-        ]
+        return [self._excuse(each, booking) for each in exits]
+
+    def _excuse(self, ended: Exit, booking: Booking) -> Exit:
+        """Lay at the host's door what is not the job's fault."""
+        has_failed = ended.ending is Ending.EXITED and ended.code
+        if ended.ending is Ending.SIGNALLED or (has_failed and ended.code in (-signal.SIGTERM, 128 + signal.SIGTERM)):
+            # A shutdown or a preemption sends SIGTERM to the worker and its jobs at once.
+            deadline = time.monotonic() + _SHUTDOWN_S
+            while not self.draining and time.monotonic() < deadline:
+                time.sleep(0.02)
+            if self.draining:
+                return replace(ended, ending=Ending.STOPPED)
+        if has_failed and booking.cards and (fault := self._admission.fault_of(booking)):
+            return replace(ended, ending=Ending.CARD_LOST, error=fault)
+        return ended
 
     def _give_back(self, ticket: Ticket, declined: Declined) -> None:
+        if isinstance(declined, Unable):
+            self._unable[ticket.run, ticket.stage] = time.monotonic() + _REST_S
         if declined.refusal:
             self._patiently(partial(self._ledger.refuse, ticket.run, self._id, declined.refusal))
         self._patiently(partial(self._ledger.give_back, ticket, declined.delay_s))
@@ -238,11 +260,14 @@ class Dispatcher:
         run = ticket.run
         if not (entry := self._entries.get(run)):
             entry = self._patiently(lambda: self._ledger.entry(run))
-            if entry and (why := refusal(entry, self._name)):
+            bars = self._patiently(lambda: self._ledger.bars(run)) or {}
+            if entry and (why := bars.get(self._id) or refusal(entry, self._name)):
                 if self._refused.get(run) != why:
                     logger.warning("leaving %s to other workers: %s", entry.label, why)
                     self._refused[run] = why
-                raise Declined(DELAY_S, why)
+                raise Unable(why)
+            if self._refused.pop(run, None):  # or no leader of a group would call on this worker again
+                self._patiently(lambda: self._ledger.refuse(run, self._id, None))
         if not entry or ticket.stage not in entry.plan.stages:
             self._entries.pop(run, None)
             raise Declined

@@ -13,7 +13,7 @@ function op.claim(a)
   local job = get_job(run, a.job)
   if not is_current(job, a) then -- else the reply was lost, and this is the same claim again
     if not is_awaited(job, a) or run.cancelled then return {answer = 'stale'} end
-    if run.generation ~= a.generation then return {answer = 'replanned'} end
+    if run.generation ~= a.generation or run.bars[a.worker] then return {answer = 'replanned'} end
     job.attempts, job.token, job.outcome, job.cause = a.attempt, a.token, a.outcome, nil
     move(run, a.job, job, 'running')
     call('HDEL', run.key .. ':refusals', a.worker)
@@ -39,6 +39,7 @@ function op.give_back(a)
 end
 
 function op.refuse(a)
+  if not a.why then return call('HDEL', 'labq:run:' .. a.run .. ':refusals', a.worker) end
   if call('SISMEMBER', 'labq:runs', a.run) == 1 then call('HSET', 'labq:run:' .. a.run .. ':refusals', a.worker, a.why) end
 end
 

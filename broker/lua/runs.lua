@@ -9,17 +9,38 @@ local function keys_of(run)
   return keys
 end
 
+local function drop(run, name, job)
+  if FINAL[job.state] then return forget(run, name, job) end
+  job.drop = true
+  cancel_job(run, name, job, 'it was taken out of the run')
+end
+
+-- Nobody would run the jobs of a stage that a resume takes out, so this cannot wait for a producer that may die.
+local function drop_stages(run, former)
+  local gone = {}
+  for _, stage in ipairs(former) do gone[stage] = true end
+  for _, stage in ipairs(run.stages) do gone[stage] = nil end
+  if not next(gone) then return end
+  for _, name in ipairs(call('HKEYS', run.key .. ':jobs')) do
+    local job = get_job(run, name)
+    if job and gone[job.stage] then drop(run, name, job) end
+  end
+  for stage in pairs(gone) do call('UNLINK', run.key .. ':ready:' .. stage) end
+end
+
 function op.open(a)
   local key = 'labq:run:' .. a.run
+  local former = call('HGET', key, 'settings')
   if call('EXISTS', key) == 0 then call('UNLINK', unpack(keys_of({key = key}))) end -- it expired a moment ago
   if (call('HGET', key, 'phase') or 'finished') == 'finished' then call('HSET', key, 'opened', now) end
   call('HSET', key, 'generation', a.generation, 'settings', cjson.encode(a.settings), 'about', a.about,
     'secrets', a.secrets, 'phase', 'submitting', 'seal_by', now + a.lease_s)
-  call('HDEL', key, 'cancelled', 'sweep', 'remarks')
+  call('HDEL', key, 'cancelled', 'sweep', 'remarks', 'bars')
   call('DEL', key .. ':refusals')
   local run = get_run(a.run)
   for _, each in ipairs(keys_of(run)) do call('PERSIST', each) end
   call('SADD', 'labq:runs', a.run)
+  if former then drop_stages(run, cjson.decode(former).stages) end
   run.changed = true
 end
 
@@ -86,12 +107,7 @@ function op.drop_jobs(a)
   local run = get_run(a.run)
   for _, name in ipairs(a.jobs) do
     local job = get_job(run, name)
-    if job and FINAL[job.state] then
-      forget(run, name, job)
-    elseif job then
-      job.drop = true
-      cancel_job(run, name, job, 'it was taken out of the run')
-    end
+    if job then drop(run, name, job) end
   end
 end
 
@@ -137,7 +153,7 @@ function op.read(a)
   local reply = {
     phase = run.phase, generation = run.generation, cancelled = run.cancelled, done = is_done(run),
     age_s = now - tonumber(fields[1]), sweeping = fields[2] ~= false, held = tonumber(fields[3] or 0) > now,
-    remarks = fields[4], counts = {}, jobs = {}, read = 0,
+    remarks = fields[4], bars = run.bars, counts = {}, jobs = {}, read = 0,
   }
   for state in pairs(LEGAL) do reply.counts[state] = tonumber(call('HGET', run.key, 'n:' .. state) or 0) end
   if a.limit > 0 then
@@ -156,6 +172,11 @@ function op.hold_run(a)
   if holder[1] ~= a.consumer and tonumber(holder[2] or 0) > now then return false end
   call('HSET', run.key, 'consumer', a.consumer, 'consumer_until', now + a.lease_s)
   return true
+end
+
+function op.set_bars(a)
+  local run = get_run(a.run)
+  if run and run.generation == a.generation then call('HSET', run.key, 'bars', cjson.encode(a.bars)) end
 end
 
 function op.mark_finished(a)
