@@ -22,8 +22,8 @@ from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 import labq
 
 RANKS, BATCH = 2, 128
-ROUNDS = 15
-CASES = {"small": (64, 300), "medium": (512, 100)}  # the network's width, and the steps of a round
+ROUNDS = 25
+CASES = {"small": (64, 150), "medium": (512, 50)}  # the network's width, and the steps of a round
 
 LOG_CALLS = """
 import json, os, statistics, time, labq
