@@ -185,6 +185,7 @@ class Outcome:
     hint: str | None = None  # what may help with the cause: the lines nearest to a missing metric
     exit_code: int | None = None  # negative for a signal
     rank: int | None = None  # the one of a group that failed first
+    worker: str | None = None  # its id, since a host may have several
     host: str | None = None
     gpus: list[int] = field(default_factory=list)  # nvidia-smi indexes
     started: float | None = None  # Unix time

@@ -120,7 +120,9 @@ class Watcher:
     def _explain(self) -> None:
         if time.monotonic() - self._explained_at > _EXPLAIN_EVERY_S:
             reasons = why_waiting(self._view, self._ledger)
-            self._say_once({f"Waiting{f' ({s})' * (s != MAIN_STAGE)}: {why}." for s, why in reasons.items()})
+            waits = {f"Waiting{f' ({s})' * (s != MAIN_STAGE)}: {why}." for s, why in reasons.items()}
+            bars = self._view.standing.bars.values() if self._view.standing else ()
+            self._say_once(waits or {f"{why}." for why in bars})
             self._explained_at = time.monotonic()
 
     def _say_once(self, lines: set[str]) -> None:
@@ -136,6 +138,8 @@ def sum_up(view: RunView, *, table: bool = True) -> None:
     causes = Counter(outcome.cause for outcome in view.outcomes.values() if outcome.state is State.FAILED)
     for cause, count in causes.most_common(_MAX_CAUSES):
         say(f"{count:,} failed: {cause}")
+    for why in view.standing.bars.values() if view.standing else ():
+        say(f"{why}.")
     if view.standing and view.standing.cancelled:
         say(f"Cancelled: {view.standing.cancelled}.")
     if view.standing and view.standing.remarks:

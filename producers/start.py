@@ -13,6 +13,7 @@ from pathlib import Path
 
 import labq
 from broker import cluster, ondemand, settings
+from broker.health import redis_warnings
 from broker.ledger import Ledger, RunEntry, Secrets
 from labq.commands import render_argv
 from labq.errors import BadInput, MachineFault
@@ -52,6 +53,8 @@ def reach_cluster(submission: Submission, say: Say) -> tuple[Ledger, Submission]
     for note in submission.notes:
         say(note)
     ledger = cluster.connect()
+    for warning in redis_warnings(ledger):
+        say(warning)
     if not ledger.consumers():
         ondemand.consumer().ensure()
     if cluster.is_local():

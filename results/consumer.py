@@ -70,7 +70,11 @@ class Consumer:
         elif run not in self._passed_over:
             self._passed_over.add(run)
             standing = self._ledger.standing(run)
-            entry = self._ledger.entry(run) if standing and (follower or not standing.held) else None
+            try:
+                entry = self._ledger.entry(run) if standing and (follower or not standing.held) else None
+            except (ValueError, KeyError, TypeError) as error:
+                logger.debug("cannot read run %s: %r", run, error)
+                return
             if entry and _is_within_reach(RunDir(entry.dir)) and self._ledger.hold_run(run, self.id):
                 self._followers[run] = Follower(self._ledger, entry)
                 self._followers[run].start()
@@ -86,7 +90,10 @@ class Consumer:
 
 
 def _is_within_reach(run: RunDir) -> bool:
-    # The local cluster has no other consumer to leave a run to, so this one takes it and says what is wrong.
+    """Whether this consumer can write there, or no other could do better and so this one must say what is wrong."""
+    with suppress(OSError):
+        if run.info.stat().st_uid == os.getuid():
+            return True
     return cluster.is_local() or (os.access(run.info, os.R_OK) and os.access(run.path, os.W_OK))
 
 

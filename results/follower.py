@@ -86,10 +86,11 @@ class Follower(threading.Thread):
         self._unrecorded.update(moved)
         if not (standing := view.standing):
             return True
-        if not self._triage or self._triage.plan is not view.plan:
-            self._triage, moved = Triage(view, self._ledger), view.outcomes
-        if self._triage.step(moved):
-            return False
+        if standing.phase == "live":  # while a resume submits, the ledger still shows failures that it will undo
+            if not self._triage or self._triage.plan is not view.plan:
+                self._triage, moved = Triage(view, self._ledger), view.outcomes
+            if self._triage.step(moved):
+                return False
         if standing.sweeping:
             self._ledger.sweep(self._id)
         if not standing.done and not standing.cancelled and self._run.abort.exists():

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from broker.hosts import Booking, Host, obstacle
 from labq.spec import Resources
 from workers.allocation import allocate, has_room, spare
-from workers.gpus import Gpus
+from workers.gpus import BUSY, Gpus
 
 _LINGER_S = 2.0  # NVML lists a process for a moment after its death
 _HOLD_CHECK_S = 0.25
@@ -23,6 +23,13 @@ class Declined(Exception):
     def __init__(self, delay_s: float = 0.0, refusal: str | None = None) -> None:
         self.delay_s = delay_s
         self.refusal = refusal  # a reason that its owner should hear
+
+
+class Unable(Declined):
+    """Nor would it start another job of that stage."""
+
+    def __init__(self, refusal: str | None = None) -> None:
+        super().__init__(DELAY_S, refusal)
 
 
 @dataclass(eq=False)
@@ -45,6 +52,7 @@ class Admission:
         self._hold: _Hold | None = None
         self._arriving: set[int] = set()  # messages taken and not yet judged
         self._cardless_work = False
+        self._resting = False  # nothing in the queue is for this worker
         self._stopping = False
         self.is_open = False  # whether to take a message; read without the lock by Celery's loop
         with self._changed:
@@ -60,11 +68,11 @@ class Admission:
                 stopping=self._stopping,
             )
 
-    def refresh(self, *, queues: list[str], cardless_work: bool) -> None:
+    def refresh(self, *, queues: list[str], cardless_work: bool, resting: bool = False) -> None:
         """Take in what a heartbeat learnt, and look at the cards again."""
         with self._changed:
             self._blank = replace(self._blank, queues=queues)
-            self._cardless_work = cardless_work
+            self._cardless_work, self._resting = cardless_work, resting
             self._read_cards()
             self._update()
 
@@ -129,6 +137,13 @@ class Admission:
             self._released.update(dict.fromkeys(booking.cards, time.monotonic()))
             self._update()
 
+    def fault_of(self, booking: Booking) -> str | None:
+        """What NVML now says is wrong with a job's cards."""
+        with self._changed:
+            self._read_cards()
+            faulty = (card for card in self._cards if card.uuid in booking.cards and card.unusable not in (None, BUSY))
+            return next((f"GPU {card.index} {card.unusable}" for card in faulty), None)
+
     def _try(self, mine: _Hold) -> Booking | None:
         """Book, or else become the held job."""
         if self._stopping:
@@ -136,7 +151,7 @@ class Admission:
         if mine.request.gpus:
             self._read_cards()
         if obstacle(self.host(), mine.request):
-            raise Declined(DELAY_S)
+            raise Unable
         held = self._hold
         passes = held is None or held is mine or mine.priority < held.priority
         host = spare(self.host(), held.request) if held and not passes else self.host()
@@ -156,6 +171,7 @@ class Admission:
     def _update(self) -> None:
         host = self.host()
         free = spare(host, self._hold.request) if self._hold else host
-        self.is_open = not (self._stopping or self._arriving) and has_room(free, cardless_work=self._cardless_work)
+        is_closed = self._stopping or self._arriving or self._resting
+        self.is_open = not is_closed and has_room(free, cardless_work=self._cardless_work)
         self._changed.notify_all()
         self._on_change()

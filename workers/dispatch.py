@@ -92,7 +92,7 @@ class Dispatcher:
             threading.Thread(target=self._take_part, args=[delivery, summons], name="member").start()
 
     def is_useless(self, tick: Tick) -> bool:
-        """Whether this worker has lately declined all that its queues hold. Popping it would only delay it for others."""
+        """Whether this worker has lately declined all that its queues hold. Popping that only delays it for others."""
         self._unable = {key: until for key, until in self._unable.copy().items() if until > time.monotonic()}
         queues = self._admission.host().queues
         runs = {id: run for id, run in tick.runs.items() if run["queue"] in queues and run["phase"] != "finished"}

@@ -121,6 +121,20 @@ class Gate(bootsteps.StartStopStep):  # type: ignore[misc]
         channel, admission = consumer.task_consumer.channel, consumer.app.labq_worker.admission
         # A pop that is under way must be read: its message would otherwise lie in the socket, unseen by anybody.
         channel.qos.can_consume = lambda: admission.is_open or bool(channel._in_poll)
+        channel.handlers["BRPOP"] = _despite_garbage(channel.handlers["BRPOP"])
+
+
+def _despite_garbage(read: Callable[[], Any]) -> Callable[[], Any]:
+    """kombu lets an entry that is no message at all stop the worker."""
+
+    def call() -> Any:
+        try:
+            return read()
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            logger.warning("dropped an entry of the queue that is no Celery message: %r", error)
+            return None
+
+    return call
 
 
 class Life(bootsteps.StartStopStep):  # type: ignore[misc]

@@ -65,6 +65,7 @@ class Ending(Enum):
     SIGNALLED = "signalled"  # the runner got SIGTERM, SIGINT or SIGHUP, as when the host shuts down
     NOT_STARTED = "not_started"
     RUNNER_DIED = "runner_died"
+    CARD_LOST = "card_lost"  # it failed, and its card no longer answers
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ _BYSTANDER = re.compile(
     r"|DistStoreError|Watchdog caught collective|Timed out waiting \d+ms|connectFullMesh failed|Failed to recv"
 )
 _PRECEDENCE = (
-    (Ending.STOPPED, Ending.SIGNALLED),
-    (Ending.RUNNER_DIED, Ending.SUPERSEDED),
+    (Ending.STOPPED,),
+    (Ending.SIGNALLED, Ending.RUNNER_DIED, Ending.SUPERSEDED, Ending.CARD_LOST),
     (Ending.NOT_STARTED,),
     (Ending.TIMED_OUT,),
 )

@@ -19,9 +19,11 @@ OUT_OF_GPU_MEMORY = "out of GPU memory"
 def judge(entry: RunEntry, job: Job, begun: Outcome, ended: Exit) -> tuple[Verdict, Outcome]:
     run, plan = RunDir(entry.dir), entry.plan
     outcome = replace(begun, state=State.FAILED, seconds=round(ended.seconds, 3))
-    if ended.ending in (Ending.STOPPED, Ending.SIGNALLED):
+    if ended.ending is Ending.STOPPED:
         return Verdict.STOPPED, replace(outcome, state=State.CANCELLED, cause="it was asked to stop")
-    if ended.ending is Ending.RUNNER_DIED:
+    if ended.ending is Ending.CARD_LOST:
+        return Verdict.LOST, replace(outcome, cause=f"its card was lost: {ended.error}")
+    if ended.ending in (Ending.RUNNER_DIED, Ending.SIGNALLED):  # not for free, or a job that does it would never end
         return Verdict.LOST, replace(outcome, cause="its runner was killed")
     if ended.ending is Ending.SUPERSEDED:
         return Verdict.LOST, replace(outcome, cause="its directory became unreadable, or a later attempt began")

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Protocol
 
 from broker import settings
+from broker.health import redis_warnings
 from broker.hosts import Host
 from broker.ledger import Ledger
 from labq.errors import NoBroker
@@ -67,6 +68,8 @@ class Worker:
             logger.info("offering GPU %s", ", ".join(f"{card.index} ({card.name})" for card in self.gpus.cards))
         else:
             logger.info("%s, so offering %d CPU slots", self.gpus.absence, self.slots)
+        for warning in redis_warnings(self._ledger):
+            logger.warning("%s", warning)
         # A thread of its own, since Celery's loop stands still while it reconnects.
         threading.Thread(target=self._keep_beating, name="heartbeat", daemon=True).start()
 
@@ -114,7 +117,8 @@ class Worker:
                 logger.info("making way for a worker that was started by hand")
                 self.drain()
         queues = self._intake.queues()
-        self.admission.refresh(queues=queues, cardless_work=any(r["cardless"] and r["queue"] in queues for r in live))
+        cardless_work = any(run["cardless"] and run["queue"] in queues for run in live)
+        self.admission.refresh(queues=queues, cardless_work=cardless_work, resting=self.dispatcher.is_useless(tick))
 
     # Stopping
 

@@ -11,7 +11,8 @@
 -- labq:hosts                 hash: worker -> what it offers (hosts.py)
 -- labq:clock                 when a daemon last ticked
 -- labq:events                stream: "this run changed"
--- labq:run:<id>              hash: settings, phase, secrets, "n:<state>" counts, "window:<stage>" counts, the consumer
+-- labq:run:<id>              hash: settings, phase, secrets, "n:<state>" counts, "window:<stage>" counts, the consumer,
+--                            and bars (worker -> why it gets no more of this run)
 -- labq:run:<id>:jobs         hash: job -> record (below)
 -- labq:run:<id>:specs        hash: job -> its spec, until it has succeeded
 -- labq:run:<id>:ready:<stage>  list: waiting jobs that depend on nothing more
@@ -39,9 +40,10 @@ local runs = {}
 local function get_run(id)
   if runs[id] then return runs[id] end
   local key = 'labq:run:' .. id
-  local found = call('HMGET', key, 'settings', 'phase', 'generation', 'cancelled')
-  if not found[1] then return nil end
-  local run = cjson.decode(found[1])
+  local found = call('HMGET', key, 'settings', 'phase', 'generation', 'cancelled', 'bars')
+  local readable, run = pcall(cjson.decode, found[1])
+  if not readable then return nil end -- absent, or damaged: that must not stop other runs
+  run.bars = cjson.decode(found[5] or '{}')
   run.id, run.key, run.phase, run.generation, run.cancelled = id, key, found[2], found[3], found[4]
   runs[id] = run
   return run
@@ -120,11 +122,27 @@ local function message_for(run, name, job)
   })
 end
 
+-- A run that has just begun goes behind one job of each other run, and not behind their whole windows.
+local function push_in_turn(list, message)
+  local messages, seen = call('LRANGE', list, -200, -1), {}
+  for i = #messages, 1, -1 do
+    local run = messages[i]:match("'run': '([^']*)'") or i
+    if seen[run] then return call('LINSERT', list, 'AFTER', messages[i], message) end
+    seen[run] = true
+  end
+  call('LPUSH', list, message)
+end
+
 -- Workers pop from the right, so that is the front.
 local function publish(run, name, job, front)
   job.missing = nil
   put_job(run, name, job)
-  call(front and 'RPUSH' or 'LPUSH', job.list, job.message)
+  if run.beginning then
+    run.beginning = false
+    push_in_turn(job.list, job.message)
+  else
+    call(front and 'RPUSH' or 'LPUSH', job.list, job.message)
+  end
   look_again(run, name, CHECK_S)
 end
 
@@ -204,7 +222,9 @@ end
 local function seal(run)
   if run.phase ~= 'submitting' then return end
   set_run(run, 'phase', 'live')
+  run.beginning = true
   for _, stage in ipairs(run.stages) do fill_window(run, stage) end
+  run.beginning = false
 end
 
 local function is_done(run)

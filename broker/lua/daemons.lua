@@ -27,7 +27,9 @@ function op.tick(a)
     if run then
       -- Its producer died. What it had submitted runs; the consumer reports the rest as cancelled.
       if run.phase == 'submitting' and tonumber(call('HGET', run.key, 'seal_by')) < now then seal(run) end
-      reply.runs[id] = {queue = run.queue, cardless = run.cardless, phase = run.phase, generation = run.generation}
+      reply.runs[id] = {
+        queue = run.queue, stages = run.stages, cardless = run.cardless, phase = run.phase, generation = run.generation,
+      }
     else
       call('SREM', 'labq:runs', id)
     end

@@ -134,9 +134,7 @@ def test_only_a_window_of_jobs_is_in_the_queue_and_all_run_in_order(ledger):
 
 def test_a_small_run_does_not_wait_for_a_large_one(ledger):
     large, _ = Desk(ledger, numbered(50)), Desk(ledger, [job("small")], run="r2")
-    for _ in range(WINDOW):
-        large.start()
-    assert large.queue()[0] == "small"
+    assert large.queue()[:3] == ["j0", "small", "j1"]
 
 
 def test_a_stage_that_nobody_takes_does_not_keep_another_out_of_the_queue(ledger):

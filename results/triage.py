@@ -1,0 +1,170 @@
+"""Telling a broken host, or a broken run, from jobs that merely fail (see docs/guarantees.md).
+
+A worker on which job after job fails within seconds, in the same way, is barred from the run while one of those jobs is
+tried elsewhere. If it works there, the rest follow and the bar stays. If not, the jobs were at fault.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from broker.ledger import Ledger
+from labq.spec import Job, Outcome
+from labq.states import State
+from results.view import RunView
+
+QUICK_S = 30.0  # importing torch and finding a card broken takes less
+STRIKES = 3
+STRIKES_IF_PROVEN = 8  # for a worker on which a job has succeeded, since a grid's bad points often come in a row
+FIRST_FAILURES = 10  # that stop a run in which nothing has succeeded
+
+_Seat = tuple[str, str]  # a worker and a stage
+
+
+@dataclass
+class _Streak:
+    host: str
+    cause: str
+    jobs: list[str] = field(default_factory=list)
+    verdict: str = "none"  # then suspect, on trial, and broken or cleared
+    probe: tuple[str, int] = ("", 0)  # the job that is tried elsewhere, and its attempts before that
+
+
+class Triage:
+    """For one generation of a run. It keeps nothing that the outcomes cannot give again."""
+
+    def __init__(self, view: RunView, ledger: Ledger) -> None:
+        self.plan = view.plan
+        self._view = view
+        self._ledger = ledger
+        self._jobs = {job.name: job for job in view.jobs}
+        self._streaks: dict[_Seat, _Streak] = {}
+        self._proven: set[_Seat] = set()
+        self._causes: dict[tuple[str, str], set[str]] = defaultdict(set)  # stage and cause -> workers
+        self._running: dict[str, tuple[_Seat, float]] = {}  # by job, with when it was first seen
+        self._first: dict[str, Outcome] | None = {}  # the failures, for as long as nothing else has come
+
+    def step(self, moved: Mapping[str, Outcome]) -> bool:
+        """Returns whether jobs were sent back to the queue."""
+        for name, outcome in sorted(moved.items(), key=lambda item: item[1].started or 0):
+            self._note(self._jobs[name], outcome)
+        standing = self._view.standing
+        if not standing or standing.cancelled:
+            return False
+        revived = [job for seat, streak in self._streaks.items() for job in self._judge(seat, streak)]
+        bars = {seat[0]: why for seat, streak in self._streaks.items() if (why := _explain(streak))}
+        if bars != standing.bars:
+            self._ledger.set_bars(self._view.id, standing.generation, bars)
+        if revived:
+            self._revive(set(revived))
+        elif not standing.done and (cause := self._common_cause()):
+            self._ledger.cancel_run(self._view.id, f"its first jobs all failed in the same way ({cause})")
+        return bool(revived)
+
+    def _note(self, job: Job, outcome: Outcome) -> None:
+        seat = (outcome.worker or "", job.stage)
+        if outcome.state is State.RUNNING:
+            self._running.setdefault(job.name, (seat, time.monotonic()))
+            return
+        self._running.pop(job.name, None)
+        streak = self._streaks.get(seat)
+        is_open = not streak or streak.verdict == "none"
+        if outcome.state.is_good:
+            self._proven.add(seat)
+            self._first = None
+            if is_open:
+                self._streaks.pop(seat, None)
+        elif outcome.state is State.FAILED and outcome.worker and (cause := outcome.cause):
+            self._causes[job.stage, cause].add(outcome.worker)
+            # What fails again after a resume does not count, or a run that begins with bad points would never go on.
+            if self._first is not None and outcome.attempts <= self.plan.policy.retries + 1:
+                self._first = None if any(each.cause != cause for each in self._first.values()) else self._first
+                if self._first is not None:
+                    self._first[job.name] = outcome
+            if outcome.seconds is None or outcome.seconds > QUICK_S or self.plan.stages[job.stage].resources.nodes > 1:
+                return
+            if not streak or (is_open and streak.cause != cause):
+                streak = self._streaks[seat] = _Streak(outcome.host or "a worker", cause)
+            if streak.cause == cause:
+                streak.jobs.append(job.name)
+
+    def _judge(self, seat: _Seat, streak: _Streak) -> list[str]:
+        """Move a streak's case on. Returns the jobs to run again."""
+        if streak.verdict == "cleared" or (
+            streak.verdict == "none" and len(streak.jobs) < (STRIKES_IF_PROVEN if seat in self._proven else STRIKES)
+        ):
+            return []
+        if streak.verdict == "broken":  # with what it had begun before the bar
+            moving, streak.jobs = streak.jobs, []
+            return moving
+        working, healthy = self._witnesses(seat)
+        if streak.verdict == "on trial":
+            name, attempts = streak.probe
+            outcome = self._view.outcomes[name]
+            if outcome.attempts > attempts and (outcome.state.is_good or self._has_lasted(name, QUICK_S)):
+                streak.verdict = "broken"
+                with suppress(OSError):
+                    self._view.run.note(_explain(streak) or "")
+                return self._judge(seat, streak)
+            if (outcome.attempts > attempts and outcome.state.is_final) or not healthy:
+                streak.verdict = "cleared"
+        elif healthy & self._causes[seat[1], streak.cause]:
+            streak.verdict = "cleared"
+        elif healthy:
+            name = streak.jobs.pop(0)
+            streak.verdict, streak.probe = "on trial", (name, self._view.outcomes[name].attempts)
+            return [name]
+        else:
+            streak.verdict = "suspect" if working - self._causes[seat[1], streak.cause] else "none"
+        return []
+
+    def _witnesses(self, seat: _Seat) -> tuple[set[str], set[str]]:
+        """The other workers that run jobs of this stage, and those of them that have shown that they can."""
+        running = {name: other[0] for name, (other, _) in self._running.items() if other[1] == seat[1]}
+        healthy = {worker for worker, stage in self._proven if stage == seat[1]}
+        healthy |= {worker for name, worker in running.items() if self._has_lasted(name, QUICK_S)}
+        barred = {other[0] for other, streak in self._streaks.items() if _explain(streak)} | {seat[0]}
+        if healthy := healthy - barred:
+            healthy &= {host.id for host in self._ledger.hosts() if not host.stopping}
+        return set(running.values()) - barred, healthy
+
+    def _has_lasted(self, name: str, seconds: float) -> bool:
+        return name in self._running and time.monotonic() - self._running[name][1] > seconds
+
+    def _revive(self, names: set[str]) -> None:
+        again = []
+        for job in self._view.jobs:
+            outcome = self._view.outcome(job)
+            is_failed = job.name in names and outcome.state is State.FAILED
+            if is_failed or (job.after in names and outcome.state is State.SKIPPED):
+                names.add(job.name)
+                again.append((job, Outcome(attempts=outcome.attempts)))
+        self._ledger.put_jobs(self._view.id, again)
+
+    def _common_cause(self) -> str | None:
+        """Why the whole run is broken, if it is."""
+        failures = self._first or {}
+        if len(failures) < FIRST_FAILURES:
+            return None
+        failed_on = {outcome.worker for outcome in failures.values()}
+        patience_s = 5 + 2 * max(outcome.seconds or 0 for outcome in failures.values())
+        if any(
+            seat[0] not in failed_on or self._has_lasted(name, patience_s) for name, (seat, _) in self._running.items()
+        ):
+            return None
+        point = self._jobs[next(iter(failures))].point
+        if all(self._jobs[name].point == point for name in failures) and self._view.jobs[-1].point != point:
+            return None  # one bad point, with many seeds and datasets
+        return next(iter(failures.values())).cause
+
+
+def _explain(streak: _Streak) -> str | None:
+    if streak.verdict == "broken":
+        return f"{streak.host} gets no more of this run: jobs that work elsewhere fail there ({streak.cause})"
+    if streak.verdict in ("suspect", "on trial"):
+        return f"{streak.host} is left out while another worker shows whether it is at fault ({streak.cause})"
+    return None
