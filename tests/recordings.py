@@ -7,7 +7,7 @@ import tarfile
 import yaml
 
 # A chunk notes its start in HOME/started. At its second frame it waits while HOME/hold-SEED exists, and takes
-# HOME/segfault-SEED or HOME/hang-SEED as an order, once. HOME is in the environment, so that it is no part of the scene.
+# HOME/segfault-SEED or HOME/hang-SEED as an order, once. HOME is in the environment, and so no part of the scene.
 SCENES = """
     import os, random, signal, time
 

@@ -124,7 +124,7 @@ def _untagged(loader: yaml.SafeLoader, tag: str, node: yaml.Node) -> Any:
     raise yaml.MarkedYAMLError(problem=f"only plain data is read, and not !!{tag}", problem_mark=node.start_mark)
 
 
-_PlainLoader.add_multi_constructor(f"{TAG}python/", _untagged)  # type: ignore[no-untyped-call]
+_PlainLoader.add_multi_constructor(f"{TAG}python/", _untagged)
 
 
 def _read_plain(path: Path) -> Node:
@@ -165,7 +165,7 @@ def stored_config(dataset: DatasetDir) -> Node | None:
 
 def stored_keys(dataset: DatasetDir) -> DatasetKeys | None:
     root = stored_config(dataset)
-    return root and validate(Document(_only(root, DatasetKeys.model_fields)), DatasetKeys)
+    return validate(Document(_only(root, DatasetKeys.model_fields)), DatasetKeys) if root else None
 
 
 def is_labqs(path: Path) -> bool:

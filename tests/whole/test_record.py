@@ -3,14 +3,18 @@
 import json
 import os
 import pickle
+import runpy
 import shutil
+from pathlib import Path
 
 import pytest
 
+from labq.data import RecordedDataset
 from tests.nvml.machine import Machine
 from tests.recordings import Recorder, keys_of, public_files, write_cosypose_config
 from tests.smtp import SmtpServer
 from tests.waiting import wait_until
+from tests.workers.test_functions import old_python
 
 
 def test_a_recording_has_cosyposes_layout_mails_its_counts_and_grows_without_moving_a_key(lab):
@@ -52,7 +56,7 @@ def test_lists_grow_as_chunks_finish_and_a_live_run_keeps_others_out(lab):
     assert recorder.started() == [0, 1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("format", ["files", "tar"])
+@pytest.mark.parametrize("format", ["files", pytest.param("tar", marks=pytest.mark.heavy)])
 def test_verify_finds_missing_and_damaged_chunks_and_a_resume_records_only_those(lab, format):
     recorder = Recorder(lab, format=format, n_chunks=5)
     recorder.record()
@@ -211,3 +215,28 @@ def test_chunks_share_cards_and_each_renderer_is_told_its_own(bare):
     recorder.record()
     seen = sorted((pickle.loads(path.read_bytes()) for path in recorder.dir.glob("dumps/*")), key=lambda it: it[1])
     assert seen == [[machine.uuids[card], *[str(card)] * 3] for card in (1, 1, 2, 2)]
+
+
+@pytest.mark.heavy
+def test_a_chunk_is_recorded_under_python_38_with_nothing_installed(lab):
+    recorder = Recorder(lab, function="old.frames", python=old_python(), format="tar")
+    lab.write("old.py", "import sys\ndef frames(seed, n): return [sys.version_info[1]] * n")
+    recorder.record()
+    assert set(RecordedDataset(recorder.dir)) == {8}
+
+
+@pytest.mark.heavy
+def test_the_rendered_example_repeats_itself_and_its_poses_fit_its_masks(lab):
+    shutil.copytree(Path(__file__).parents[2] / "examples/shapes", lab.dir, dirs_exist_ok=True)
+    for folder in ("first", "second"):
+        lab.labq("record", "shapes.yaml", "--set", f"ds_dir={folder}", "--set", "n_chunks=2")
+    assert public_files(lab.dir / "first") == public_files(lab.dir / "second")
+    lab.run("python", "look.py", "first")
+    pixel_of, hits = runpy.run_path(lab.dir / "look.py")["pixel_of"], []
+    for frame in RecordedDataset(lab.dir / "first"):
+        mask = frame["camera"]["mask"]
+        for thing in frame["objects"]:
+            x, y = map(round, pixel_of(frame["camera"], thing))
+            if 0 <= x < 320 and 0 <= y < 240:
+                hits.append(mask[y, x] == thing["id_in_segm"])
+    assert len(hits) > 40 and sum(hits) > 0.7 * len(hits)  # the others are hidden behind something

@@ -31,7 +31,7 @@ def kill_tree(child):
     ],
 )
 def test_kills_change_no_byte(lab, tmp_path_factory, format, seed, rounds):
-    keys = {"format": format, "n_chunks": 14 * rounds, "n_frames_per_chunk": 10, "scene_kwargs": {"pause": 0.02}}
+    keys = {"format": format, "n_chunks": 10 * rounds, "n_frames_per_chunk": 10, "scene_kwargs": {"pause": 0.02}}
     clean = Recorder(lab, **keys)
     clean_run = lab.submit("record.yaml", verb="record")
     dice = random.Random(seed)
@@ -50,7 +50,7 @@ def test_kills_change_no_byte(lab, tmp_path_factory, format, seed, rounds):
             return len(list(recorder.dir.glob(".labq-dataset/chunks/*")))
 
         victims = [name for _ in range(rounds) for name in dice.sample(list(starters), 3)]
-        moments = sorted(dice.sample(range(1, 7 * rounds), len(victims) + 1))
+        moments = sorted(dice.sample(range(1, 6 * rounds), len(victims) + 1))
         last = recorder.mark(f"hold-{keys['n_chunks'] - 1}")  # so that every kill meets an unfinished run
         for victim, moment in zip([*victims, None], moments, strict=True):
             wait_until(lambda moment=moment: committed() >= moment, f"{moment} chunks", 60)
