@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Install what only the heavy tests need: pdflatex, PyBullet, and a Python 3.8 for jobs in an old environment.
+# Install what only the heavy tests need: pdflatex, Chromium, PyBullet, and a Python 3.8 for jobs in an old environment.
 source "$(dirname "$0")/common.sh"
 PATH=$VENV/bin:$PATH
 
@@ -19,6 +19,13 @@ if ! has_latex; then
         "sudo apt-get install texlive-latex-base texlive-latex-recommended), or use make test."
     apt_update
     apt_install texlive-latex-base texlive-latex-recommended
+fi
+
+if ! has chromium || ! has chromedriver; then
+    can_use_apt || die "the heavy tests need chromium and chromedriver on PATH. Install them (on Debian:" \
+        "sudo apt-get install chromium chromium-driver), or use make test."
+    apt_update
+    apt_install chromium chromium-driver fonts-dejavu-core
 fi
 
 if ! has_old_python; then
