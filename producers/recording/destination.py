@@ -59,7 +59,7 @@ class DatasetDestination:
         return self._by_job({chunk.seed: chunk_metrics(chunk, it.receipt) for chunk, it in findings if it.receipt})
 
     def claim(self, run: RunDir, say: Callable[[str], None], *, is_new: bool) -> Done:
-        dataset, folder = self.dataset, self.dataset.dir
+        folder = self.dataset.dir
         try:
             folder.path.mkdir(parents=True, exist_ok=self.if_exists != "refuse" or not is_new)
             folder.private.mkdir(exist_ok=True)
