@@ -23,10 +23,11 @@ import traceback
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from multiprocessing import connection, util
+from multiprocessing import connection, reduction, util
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+from labq import _wire
 from labq.errors import BadInput, JobFailed
 
 POLL_S = 0.1  # for deaths that close no pipe, since a descendant holds it too
@@ -57,11 +58,29 @@ class Link:
     def send(self, item: object) -> None:
         self._end.send_bytes(dumps(("item", item), "an item for the parent"))
 
+    def share(self, item: object, what: str) -> None:
+        """`send`, but a large item goes through shared memory, so that it need not wait for the parent to read."""
+        _wire.send(self._end, ("item", item), what)
+
     def receive(self) -> Any:
         return pickle.loads(self._end.recv_bytes())
 
     def poll(self, timeout_s: float | None = 0) -> bool:
         return self._end.poll(timeout_s)
+
+
+class _Call:
+    """A child's function and arguments. A fork inherits them; any other child is sent them once it has started.
+
+    multiprocessing would send them itself, and block for ever on large ones if the child died while starting.
+    """
+
+    def __init__(self, target: Callable[..., object], args: Sequence[object]) -> None:
+        self.parts, self.pickled = (target, args), b""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.pickled = bytes(reduction.ForkingPickler.dumps(self.parts))  # only now can descriptors be passed on
+        return tuple, ()
 
 
 class Child:
@@ -83,19 +102,23 @@ class Child:
         parent = None if method == "forkserver" else os.getpid()
         # The kernel's signal comes when the starting thread ends, so it only suits the main one.
         is_tied = bool(parent) and threading.current_thread() is threading.main_thread()
+        call = _Call(target, args)
         # No daemon, since those cannot have children, such as a DataLoader's.
         self._process: BaseProcess = context.Process(
-            target=_run, args=(theirs, parent, is_tied, target, args), name=name, daemon=False
+            target=_run, args=(theirs, parent, is_tied, call), name=name, daemon=False
         )
         with theirs:
             try:
                 self._process.start()
-            except (pickle.PicklingError, AttributeError, TypeError) as error:
+            except (pickle.PicklingError, AttributeError, TypeError, ValueError) as error:
                 self._end.close()
-                raise _unpicklable(f"the function or an argument of {name}", error) from error
+                raise _wire.unpicklable(f"the function or an argument of {name}", error) from error
         self.pid = self._process.pid
         # With a priority, this also runs at exit, before multiprocessing waits for its children.
         self._finalize = util.Finalize(self, _end_process, (self._process, self._end), exitpriority=10)
+        if call.pickled:
+            with suppress(ConnectionError):
+                self._end.send_bytes(call.pickled)
 
     def send(self, item: object) -> None:
         """Send to `link.receive`. If the child is gone, the next `receive` says why."""
@@ -114,7 +137,7 @@ class Child:
             if kind == "returned":
                 self.result, self._has_returned = value, True
             else:
-                self.failure, self.failed_at = _rebuild(self.name, *value) if value else (self._death(), 0.0)
+                self.failure, self.failed_at = rebuild(self.name, *value) if value else (self._death(), 0.0)
         raise self.failure or Ended()
 
     def stop(self, patience_s: float = 0) -> None:
@@ -137,10 +160,9 @@ class Child:
 
     def _read(self) -> Any:
         try:
-            data = self._end.recv_bytes() if self._end.poll() else None
-        except (EOFError, OSError):  # also when it died in the middle of a message
-            data = None
-        return pickle.loads(data) if data else ("failed", None)
+            return _wire.receive(self._end) if self._end.poll() else ("failed", None)
+        except EOFError:  # also when it died in the middle of a message
+            return "failed", None
 
     def _death(self) -> ChildDied:
         _await([self._process], GRACE_S)
@@ -182,13 +204,7 @@ def dumps(value: object, what: str) -> bytes:
     try:
         return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
     except Exception as error:
-        raise _unpicklable(what, error) from error
-
-
-def _unpicklable(what: str, error: Exception) -> BadInput:
-    return BadInput(
-        f"{what} cannot be pickled: {error}. Pass plain data, and functions defined at the top level of a module"
-    )
+        raise _wire.unpicklable(what, error) from error
 
 
 def _await(processes: Sequence[BaseProcess], timeout_s: float) -> None:
@@ -203,7 +219,7 @@ def _end_process(process: BaseProcess, end: connection.Connection) -> None:
     end.close()
 
 
-def _rebuild(name: str, pickled: bytes, summary: str, text: str, when: float) -> tuple[BaseException, float]:
+def rebuild(name: str, pickled: bytes, summary: str, text: str, when: float) -> tuple[BaseException, float]:
     try:
         error: BaseException = pickle.loads(pickled)
     except Exception:  # such as a class whose constructor does not take its own `args`
@@ -215,9 +231,7 @@ def _rebuild(name: str, pickled: bytes, summary: str, text: str, when: float) ->
 # In the child
 
 
-def _run(
-    end: connection.Connection, parent: int | None, is_tied: bool, target: Callable[..., object], args: Sequence[object]
-) -> None:
+def _run(end: connection.Connection, parent: int | None, is_tied: bool, call: _Call | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which then stops us
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os.set_inheritable(end.fileno(), False)
@@ -226,20 +240,26 @@ def _run(
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     threading.Thread(target=_die_with_parent, args=(parent,), name="labq-orphan-watch", daemon=True).start()
     try:
+        target, args = call.parts if call else pickle.loads(end.recv_bytes())
         last = dumps(("returned", target(Link(end), *args)), "the returned value")
     except SystemExit:
         raise  # reported as a death with its code, rather than ending the parent as well
     except BaseException as error:
-        when, pickled = time.monotonic(), b""
-        with suppress(Exception):
-            pickled = pickle.dumps(error)
-        summary = "".join(traceback.format_exception_only(type(error), error)).strip()
-        last = pickle.dumps(("failed", (pickled, summary, traceback.format_exc().rstrip(), when)))
+        last = pickle.dumps(("failed", describe(error)))
     for stream in (sys.stdout, sys.stderr):  # the parent may end us as soon as it has heard
         with suppress(Exception):
             stream.flush()
     with suppress(ConnectionError):
         end.send_bytes(last)
+
+
+def describe(error: BaseException) -> tuple[bytes, str, str, float]:
+    """The exception that is being handled, for `rebuild`."""
+    when, pickled = time.monotonic(), b""
+    with suppress(Exception):
+        pickled = pickle.dumps(error)
+    summary = "".join(traceback.format_exception_only(type(error), error)).strip()
+    return pickled, summary, traceback.format_exc().rstrip(), when
 
 
 def _die_with_parent(parent: int | None) -> None:

@@ -67,7 +67,7 @@ def last_error(path: Path) -> str | None:
             if not is_ignored and not (found and "ChildFailedError" in line):
                 found = line
             in_traceback = is_ignored = False
-        elif _USAGE_ERROR.match(line):
+        elif _USAGE_ERROR.match(line) or line.startswith("labq.errors."):  # a Trainer's comes without a traceback
             found = line
         elif line[:1].strip():
             in_traceback = False

@@ -70,7 +70,8 @@ class _Reader:
     def __init__(self, attempt: AttemptDir, out: Path, before: Listing) -> None:
         self.attempt, self.out, self.before = attempt, out, before
         self.returned = dict(_reported(attempt.returned))
-        self.given = {**dict(_reported(attempt.logged)), **self.returned}
+        # Returned numbers also come first, since a printed table has room for only a few.
+        self.given = {**self.returned, **dict(_reported(attempt.logged)), **self.returned}
         self.faults: dict[Metric, tuple[str, list[str]]] = {}
 
     def read(self, source: Metric) -> float | None:

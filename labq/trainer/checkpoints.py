@@ -57,13 +57,16 @@ class Checkpoints:
         self._has_saved = True
 
 
-class Damaged(BadInput):
+class Damaged(Exception):
     """A file is no checkpoint, or only part of one."""
 
 
 def load_weights(path: Path) -> dict[str, Any]:
     """From a checkpoint, a training's `out`, or a file with a model's `state_dict`."""
-    state = Checkpoints(path).load() if path.is_dir() else _read(path) if path.exists() else None
+    try:
+        state = Checkpoints(path).load() if path.is_dir() else _read(path) if path.exists() else None
+    except Damaged as error:
+        raise BadInput(f"{error}. Name a checkpoint, or a file with a model's state_dict") from None
     if state is None:
         raise BadInput(f"there is no checkpoint at {path}. Name a .pt file, or the `out` directory of a training")
     return state if FORMAT_KEY in state else {"model": state}

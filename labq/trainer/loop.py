@@ -215,7 +215,7 @@ class Loop:
 
     def _evaluate_and_report(self, split: str) -> None:
         if metrics := self._evaluate(split):
-            self.metrics.update(metrics)
+            self.metrics = {**metrics, **self.metrics, **metrics}  # the final result leads a table
             injob.log(metrics, step=self.trainer.global_step)
             self._say(_spell(metrics))
 
@@ -252,6 +252,8 @@ class Loop:
             if trainer.checkpoint:
                 self._take_weights(Path(trainer.checkpoint))
             return
+        if "settings" not in state:
+            raise BadInput(f"{self.checkpoints.last} is another program's. Set `out` to another directory")
         check_same_training(trainer, state["settings"], self.checkpoints.folder)
         self._restore(state)
         self.epochs_done, self.samples_done = state["epochs_done"], state["samples_done"]

@@ -233,6 +233,13 @@ def test_a_checkpoint_of_a_later_format_is_refused(alone, new, tmp_path):
         new(checkpoint=tmp_path / "later.pt").fit()
 
 
+def test_another_programs_checkpoint_is_not_overwritten(new):
+    (folder := (trainer := new()).out / "checkpoints").mkdir()
+    torch.save({"weights": torch.ones(1)}, folder / "last.pt")
+    with pytest.raises(BadInput, match="another program's"):
+        trainer.fit()
+
+
 def test_hooks_run_in_order_and_may_add_metrics(new, capsys):
     calls = []
 
@@ -316,6 +323,7 @@ def test_on_a_gpu_a_killed_training_resumes_to_the_same_weights(new):
         ({"splits": "val"}, {}, "splits names val"),
         ({"splits": "test"}, {}, "Set `checkpoint`"),
         ({"checkpoint": "/nowhere.pt"}, {}, "no checkpoint at /nowhere.pt"),
+        ({"checkpoint": __file__}, {}, "is damaged"),
         ({"drop_last": True, "batch_size": 500}, {}, "leaves nothing"),
         ({}, {"make_model": labq.Trainer.make_model}, "must define make_model"),
         ({}, {"make_datasets": lambda self: {"val": [1]}}, r"the keys \['val'\]"),

@@ -1,5 +1,6 @@
 """Trainers on the handwritten digits, for the tests and for the processes that they start."""
 
+import multiprocessing
 import os
 import random
 import signal
@@ -120,6 +121,8 @@ class Noisy(Interruptible):
 
 
 def fit(trainer):
+    if multiprocessing.parent_process():  # a rank would hand its start method on, and loader workers import slowly
+        multiprocessing.set_start_method("fork", force=True)
     metrics = trainer.fit()
     return {
         "metrics": metrics,

@@ -46,3 +46,10 @@ def test_two_ranks_that_are_killed_and_retried_end_as_an_unbroken_training(lab, 
     assert float(row["test.loss"]) == pytest.approx(unbroken["metrics"]["test.loss"])
     events = EventAccumulator(str(job / "tensorboard")).Reload()
     assert [each.step for each in events.Scalars("train.loss")] == [9, 18, 27]
+
+
+def test_a_wrong_setting_is_the_jobs_cause_without_a_traceback(lab):
+    lab.write("mine.py", "import labq\nclass Mine(labq.Trainer): pass\n")
+    done = lab.labq("train", lab.config(trainer="mine.Mine", params={"epoch": 3}), code=1)
+    assert "exit code 1: labq.errors.BadInput: Mine has no setting epoch. Did you mean epochs?" in done.stderr
+    assert "Traceback" not in done.stderr

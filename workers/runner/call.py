@@ -94,6 +94,9 @@ def hide_our_frames() -> None:
     def trimmed(kind: type[BaseException], error: BaseException, frames: TracebackType | None) -> None:
         while frames and frames.tb_frame.f_globals is globals():
             frames = frames.tb_next
+        is_ours = frames and frames.tb_frame.f_globals.get("__name__", "").startswith("labq.")
+        if is_ours and kind.__module__ == "labq.errors":  # a Trainer's complaint, whose message says it all
+            frames = None
         show(kind, error.with_traceback(frames), frames)
 
     sys.excepthook = trimmed
