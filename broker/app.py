@@ -29,6 +29,7 @@ def make_app(url: str) -> Celery:
             "sep": SEPARATOR,
             "socket_timeout": 10,
             "socket_connect_timeout": 2,
+            "health_check_interval": 5,  # nothing else shows an idle worker that the broker's host has rebooted
         },
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,

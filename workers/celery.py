@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 import time
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from celery import signals
@@ -57,7 +58,8 @@ def _run_attempt(task: Any, version: int, **message: Any) -> dict[str, float]:
     if handled is None:
         raise Ignore  # the same task id comes again, here or elsewhere, unless this was a duplicate
     if handled.state is None or handled.verdict is Verdict.STOPPED:
-        task.send_event("task-revoked", terminated=True, signum=None, expired=False, retry=False)
+        with suppress(Exception):  # the broker may be away, and the event is only for Flower
+            task.send_event("task-revoked", terminated=True, signum=None, expired=False, retry=False)
         raise Ignore
     if handled.verdict is not Verdict.SUCCEEDED:
         raise JobFailed(handled.outcome.cause)
