@@ -34,5 +34,10 @@ if ! has_old_python; then
     expose python3.8 "$TOOLS/python3.8/bin/python"
 fi
 
-python -c 'import pybullet' 2>/dev/null || python -m pip install --quiet pybullet ||
-    die "the heavy tests need PyBullet. Mend what pip names above, or use make test."
+if ! has ip && can_use_apt; then
+    apt_update
+    apt_install iproute2
+fi
+
+python -m pip install --quiet --constraint constraints.txt --editable '.[heavy]' ||
+    die "the heavy tests need the packages of the extra named heavy. Mend what pip names above, or use make test."

@@ -1,6 +1,7 @@
 """Fixtures for tests that go through a real Redis, real workers and the real consumer."""
 
 import json
+import shutil
 from contextlib import closing
 
 import pytest
@@ -42,3 +43,8 @@ def bare(tmp_path):
     with closing(Lab(tmp_path, LABQ_LEASE_S="3")) as lab:
         lab.start_redis()
         yield lab
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not shutil.which("nvidia-smi"):
+        pytest.skip("needs a GPU")

@@ -13,6 +13,7 @@ import pytest
 
 from tests.jobs import STEERED, Steered, states
 from tests.lab import is_alive
+from tests.namespaces import require
 from tests.nvml.machine import Machine
 from tests.waiting import wait_until
 
@@ -289,6 +290,7 @@ def test_a_run_whose_tables_cannot_be_written_fails_clearly_and_resumes_once_men
 @pytest.mark.heavy
 @pytest.mark.parametrize("fault", ["full", "read-only"])
 def test_a_full_or_read_only_disk_fails_its_own_run_alone_and_resumes_once_mended(bare, fault):
+    require("-m")
     (disk := bare.root / "disk").mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", disk], check=True)
     try:
