@@ -1,7 +1,7 @@
 # Each target sets up what it needs. PYTHON picks the interpreter for a new .venv, and ARGS goes to pytest or the benchmarks.
 IN_VENV = PATH="$$PWD/.venv/bin:$$PATH"
 
-.PHONY: help demo test test-all lint bench setup venv clean
+.PHONY: help demo test test-all chaos lint bench setup venv clean
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-9s %s\n", $$1, $$2}' Makefile
@@ -16,6 +16,9 @@ test: setup ## run the tests, all but the heavy ones
 test-all: setup ## run every test, after installing LaTeX and Python 3.8
 	@bash scripts/heavy.sh
 	$(IN_VENV) pytest -n 3 $(ARGS)
+
+chaos: setup ## run jobs under 100 faults, and check the promises; ARGS="--seed 2 --faults 500"
+	$(IN_VENV) python -m tests.chaos $(ARGS)
 
 lint: venv ## check style, types and the direction of imports
 	$(IN_VENV) ruff check
