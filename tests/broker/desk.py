@@ -90,7 +90,7 @@ class Desk:
         records = {name: json.loads(text) for name, text in redis.hgetall(f"{key}:jobs").items()}
         assert self.counts == Counter(record["state"] for record in records.values())
         watched = {f"{self.run}/{name}" for name, record in records.items() if record["state"] in ("queued", "running")}
-        assert set(redis.zrange("labq:leases", 0, -1)) == watched
+        assert {lease for lease in redis.zrange("labq:leases", 0, -1) if lease.count("/") == 1} == watched  # no members
         for stage in self.entry.plan.stages:
             queued = sum(record["state"] == "queued" and record["stage"] == stage for record in records.values())
             assert int(redis.hget(key, f"window:{stage}") or 0) == queued

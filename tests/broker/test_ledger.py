@@ -1,7 +1,6 @@
 """The ledger's Lua on a real Redis: jobs and their attempts. test_ledger_runs.py has the life of a run."""
 
 import math
-import random
 from dataclasses import replace
 
 import pytest
@@ -216,46 +215,3 @@ def test_a_ledger_of_another_version_is_refused_and_left_alone(ledger):
     with pytest.raises(NoBroker, match=r"has version 99.*same release"):
         Desk(ledger, [job("a")])
     assert ledger.redis.keys() == ["labq:version"]
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_whatever_happens_each_job_succeeds_once_and_after_its_parent(ledger, seed):
-    rng, jobs = random.Random(seed), []
-    for n in range(30):
-        links = {how: rng.choice(jobs).name for how in ("after", "behind") if jobs and rng.random() < 0.3}
-        jobs.append(job(f"j{n}", rng.choice(["main", "test"]), **links))
-    desk, popped, running, succeeded = Desk(ledger, jobs, retries=1), [], [], []
-
-    def claim():
-        ticket = popped.pop(rng.randrange(len(popped)))
-        if rng.random() < 0.3:
-            popped.append(replace(ticket, token=ticket.token + "x"))
-        if spec := desk.claim(ticket):
-            assert spec.name not in succeeded and (not spec.after or spec.after in succeeded)
-            running.append(ticket)
-
-    def finish():
-        ticket = running.pop(rng.randrange(len(running)))
-        if desk.finish(ticket, rng.choice(list(Verdict))) is State.SUCCEEDED:
-            succeeded.append(ticket.job)
-
-    moves = [
-        (10, lambda: desk.queue() and popped.append(desk.pop())),
-        (10, lambda: popped and claim()),
-        (8, lambda: running and finish()),
-        (1, lambda: popped and popped.pop()),
-        (1, lambda: popped and ledger.give_back(popped.pop(), rng.choice([0, 500]))),
-        (2, lambda: desk.lapse(*running[1:])),
-        (1, lambda: ledger.cancel_job(desk.run, rng.choice(jobs).name, "asked")),
-        (0.3, lambda: ledger.cancel_run(desk.run, "asked")),
-        (1.5, lambda: desk.resume(retries=1)),
-    ]
-    for _ in range(200):
-        rng.choices([move for _, move in moves], [weight for weight, _ in moves])[0]()
-        desk.assert_consistent()
-    for _ in range(2):  # every worker dies
-        desk.lapse()
-    desk.resume()
-    succeeded += desk.drain()
-    assert sorted(succeeded) == sorted(each.name for each in jobs)
-    assert desk.counts == {"succeeded": 30}

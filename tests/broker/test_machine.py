@@ -1,0 +1,285 @@
+"""Hypothesis plays producers and workers in any order against the ledger's real Lua, and compares it with model.py."""
+
+import json
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import pytest
+from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+
+import broker.ledger
+from broker.groups import GroupLedger, Offer, Summons
+from broker.hosts import Host
+from broker.ledger import WINDOW, Ledger, Replanned, Ticket, Verdict
+from labq.spec import Outcome, Resources
+from labq.states import State
+from tests.broker.desk import Desk, job
+from tests.broker.model import MAX_LOST, RETRIES, Model
+
+EXAMPLES = int(os.environ.get("LEDGER_EXAMPLES", 50))
+JOBS = [
+    job("a"),
+    job("b"),
+    job("after-a", "test", after="a"),
+    job("behind-b", behind="b"),
+    job("both", "test", after="after-a", behind="b"),
+    *map(job, "cde"),
+]
+POLICY = {"retries": RETRIES, "max_lost": MAX_LOST}
+WORKERS = ["w0", "w1", "w2", "w3"]
+
+workers = st.sampled_from(WORKERS)
+crews = st.lists(workers, min_size=1, max_size=2, unique=True)
+picks = st.integers(0, 5)  # a delivery, counted from the newest
+
+
+@dataclass
+class Delivery:
+    ticket: Ticket
+    worker: str
+    crew: tuple = ()  # the others that it has called
+
+
+class Machine(RuleBasedStateMachine):
+    """No delivery is ever forgotten, so each may come back at any time, as from a worker that was frozen."""
+
+    def __init__(self, ledger):
+        super().__init__()
+        ledger.redis.flushall()
+        ledger.tick("consumer")
+        self.ledger, self.desk, self.model = ledger, Desk(ledger, JOBS, **POLICY), Model(JOBS)
+        self.deliveries, self.claimed = [], []
+
+    def pick(self, number, among=None):
+        among = among or self.deliveries
+        return among[-1 - number % len(among)]
+
+    def group(self, delivery, worker=None):
+        return GroupLedger(self.ledger, delivery.ticket, worker or delivery.worker)
+
+    def is_awaited(self, ticket):
+        is_queued = json.loads(self.ledger.redis.hget("labq:run:r1:jobs", ticket.job))["state"] == "queued"
+        return is_queued and self.model.is_awaited(ticket)
+
+    # Messages and attempts
+
+    @initialize()
+    def begin(self):
+        self.pop("w0")
+
+    @rule(worker=workers)
+    def pop(self, worker):
+        if self.desk.queue():
+            self.deliveries.append(Delivery(self.desk.pop(), worker))
+
+    @rule(number=picks, worker=workers)
+    def deliver_twice(self, number, worker):
+        self.deliveries.append(Delivery(replace(self.pick(number).ticket, token=f"t{len(self.deliveries)}"), worker))
+        self.claim(0)
+
+    @rule(number=picks, delay_s=st.sampled_from([0, 1]))
+    def give_back(self, number, delay_s):
+        self.ledger.give_back(self.pick(number).ticket, delay_s)
+
+    @rule(number=picks)
+    def claim(self, number):
+        delivery, model = self.pick(number), self.model
+        ticket, is_repeat = delivery.ticket, model.current(delivery.ticket)
+        has_crew = all((call := model.call_of(each, ticket)) and call.has_offer for each in delivery.crew)
+        is_due, spec = has_crew and self.is_awaited(ticket), None
+        with suppress(Replanned):
+            spec = self.ledger.claim(ticket, delivery.worker, self.desk.generation, Outcome(), delivery.crew)
+        assert spec == (model.specs[ticket.job] if is_due or is_repeat else None)
+        if delivery.crew and has_crew and not is_repeat:
+            model.disband(ticket)
+        if is_due:
+            model.claim(ticket, delivery.worker, delivery.crew)
+            self.claimed.append(delivery)
+
+    @rule(worker=workers)
+    def start(self, worker):
+        self.pop(worker)
+        self.claim(0)
+
+    @rule(number=picks, verdict=st.sampled_from(Verdict))
+    def finish(self, number, verdict):
+        ticket = self.pick(number, self.claimed).ticket
+        state = self.desk.finish(ticket, verdict, metrics={"by": ticket.attempt})
+        if self.model.current(ticket):
+            assert state
+            self.model.end_attempt(ticket.job, verdict.value)
+
+    @rule(silent=st.sets(workers, max_size=2))
+    def let_a_lease_pass(self, silent):
+        """Bring every deadline near, let the other workers renew theirs, and move time past the rest."""
+        redis, lease_s = self.ledger.redis, self.ledger.lease_s
+        for member in redis.zrange("labq:leases", 0, -1):
+            redis.zadd("labq:leases", {member: time.time() + lease_s / 4})
+        for worker in sorted(set(WORKERS) - silent):
+            self.beat(worker)
+        for member in redis.zrange("labq:leases", 0, -1):
+            redis.zincrby("labq:leases", -lease_s / 2, member)
+        self.ledger.tick("consumer")
+        for name, entry in self.model.jobs.items():
+            if entry.state == "running" and entry.lease_holders & silent:
+                self.model.end_attempt(name, "lost")
+
+    def beat(self, worker):
+        tickets = [each.ticket for each in self.claimed if worker in (each.worker, *each.crew)]
+        tick = self.ledger.tick(worker, Host(worker, worker, ["gpu"], 1, 1), tickets)
+        assert tick.orders == {ticket.token: self.model.order(ticket) for ticket in tickets}
+        call = self.model.calls.get(worker)
+        summoned = tick.summons and Summons.loads(tick.summons).ticket
+        assert summoned == (call.ticket if call and call.leader != worker else None)
+
+    @rule(worker=workers)
+    def come_back_after_an_outage_of_redis(self, worker):
+        self.ledger.redis.zunionstore("labq:leases", {"labq:leases": 0})
+        self.ledger.redis.set("labq:clock", time.time() - self.ledger.lease_s)
+        self.beat(worker)
+
+    # Groups
+
+    @rule(number=picks, crew=crews)
+    def gather(self, number, crew):
+        delivery = self.pick(number)
+        if delivery not in self.claimed:
+            delivery.crew = tuple(each for each in crew if each != delivery.worker)
+        ticket, called = delivery.ticket, [delivery.worker, *delivery.crew]
+        is_due = self.is_awaited(ticket) and self.model.gather(ticket, delivery.worker, called)
+        time.sleep(0.001)  # seniority is in milliseconds
+        offers = self.group(delivery).gather(self.desk.generation, called, Resources())
+        if is_due:
+            assert offers is not None and set(offers) == {each for each in called if self.model.calls[each].has_offer}
+        else:
+            assert offers is None
+            self.model.disband(ticket)
+
+    @rule(number=picks, has_booked=st.booleans())
+    def answer(self, number, has_booked):
+        delivery = self.pick(number)
+        for worker in delivery.crew:
+            is_member = (entry := self.model.current(delivery.ticket)) and worker in entry.members
+            if (call := self.model.call_of(worker, delivery.ticket)) and not is_member:
+                call.has_offer = has_booked
+            offer = Offer(worker, 1, []) if has_booked else None
+            assert self.group(delivery, worker).answer(offer) == bool(call or is_member)
+
+    @rule(worker=workers, crew=crews, goes_on=st.booleans())
+    def lead(self, worker, crew, goes_on):
+        self.pop(worker)
+        self.gather(0, crew)
+        if goes_on:
+            self.answer(0, has_booked=True)
+            self.claim(0)
+
+    @rule(order=st.permutations(WORKERS), number=st.integers(0, 1))
+    def contend(self, order, number):
+        """Two groups call a pair of workers each, and then one wants a worker of the other."""
+        self.lead(order[0], [order[1]], goes_on=False)
+        self.lead(order[2], [order[3]], goes_on=False)
+        self.gather(number, [order[1], order[3]])
+
+    @rule(number=picks, halt=st.booleans())
+    def report(self, number, halt):
+        delivery = self.pick(number, [each for each in self.claimed if each.crew])
+        for worker in delivery.crew[:1]:
+            progress = self.group(delivery, worker).confer(halt=halt, report=[])
+            if entry := self.model.current(delivery.ticket):
+                entry.members[worker], entry.halted = True, entry.halted or (worker if halt else None)
+                assert progress.halted == entry.halted
+                assert {name: report is not None for name, report in progress.reports.items()} == entry.members
+            else:
+                assert progress is None
+
+    @rule(worker=workers)
+    def leave(self, worker):
+        self.ledger.leave(worker)
+        self.model.calls.pop(worker, None)
+
+    # Users
+
+    @rule(spec=st.sampled_from([None, *JOBS]))
+    def cancel(self, spec):
+        if spec:
+            assert self.ledger.cancel_job("r1", spec.name, "asked") != self.model.jobs[spec.name].is_over
+            self.model.cancel_job(spec.name)
+        else:
+            self.ledger.cancel_run("r1", "asked")
+            self.model.cancel_run()
+
+    @rule(count=st.sampled_from([len(JOBS), len(JOBS), 0, 3]))
+    def resume(self, count):
+        """Its producer may die after some jobs."""
+        self.desk.open(**POLICY)
+        self.desk.put(JOBS[:count])
+        self.ledger.redis.hset("labq:run:r1", "seal_by", 0)
+        self.ledger.tick("consumer")
+        self.model.resume(JOBS[:count])
+
+    # What must hold
+
+    @invariant()
+    def agrees_with_the_model(self):
+        records, jobs = self.desk.assert_consistent(), self.model.jobs
+        plain = {"waiting": "pending", "queued": "pending"}
+        found = {name: (plain.get(each["state"], each["state"]), each["attempts"]) for name, each in records.items()}
+        assert found == {name: (entry.state, entry.attempts) for name, entry in jobs.items()}
+        for stage in ("main", "test"):
+            ready = {spec.name for spec in JOBS if spec.stage == stage and not jobs[spec.name].needs}
+            ready = {name for name in ready if jobs[name].state == "pending"}
+            queued = {name for name, each in records.items() if (each["state"], each["stage"]) == ("queued", stage)}
+            assert queued <= ready and len(queued) == min(WINDOW, len(ready))
+        calls = {worker: json.loads(text)["token"] for worker, text in self.ledger.redis.hgetall("labq:calls").items()}
+        assert calls == {worker: call.ticket.token for worker, call in self.model.calls.items()}
+
+    def teardown(self):
+        """Every worker dies. One resume then runs exactly what has not succeeded, and no key of the run stays."""
+        for _ in range(2):
+            self.desk.lapse()
+        kept = {name: outcome for name, outcome in self.desk.outcomes.items() if outcome.state is State.SUCCEEDED}
+        assert all(outcome.metrics == {"by": outcome.attempts} for outcome in kept.values())
+        self.desk.resume()
+        assert sorted([*kept, *self.desk.drain()]) == sorted(spec.name for spec in JOBS)
+        assert self.ledger.mark_finished("r1", self.desk.generation) and self.ledger.close("r1", self.desk.generation)
+        redis = self.ledger.redis
+        assert not redis.exists("labq:leases", "labq:runs", "gpu:3")
+        assert all(redis.ttl(key) > 0 for key in redis.keys("labq:run:*"))
+
+
+def explore(ledger, phases=tuple(Phase)):
+    quick = settings(
+        max_examples=EXAMPLES,
+        stateful_step_count=40,
+        phases=phases,
+        deadline=None,
+        database=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(seed(1)(lambda: Machine(ledger)), settings=quick)
+
+
+def test_whatever_happens_in_whatever_order_the_ledger_does_as_its_model(ledger):
+    explore(ledger)
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        pytest.param("job.attempts == a.attempt and job.token == a.token", id="of the attempt that reports"),
+        pytest.param("job.attempts + 1 == a.attempt", id="of the attempt that claims"),
+        pytest.param("other.since <= job.since", id="of a group's seniority"),
+    ],
+)
+def test_the_machine_catches_a_ledger_without_the_check(ledger, monkeypatch, check):
+    script = broker.ledger.script_text()
+    assert script.count(check) == 1
+    monkeypatch.setattr(broker.ledger, "script_text", lambda: script.replace(check, "true"))
+    mutant = Ledger(ledger.url, ledger.lease_s)
+    with mutant.redis, pytest.raises(AssertionError):
+        explore(mutant, [Phase.generate])

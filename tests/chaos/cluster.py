@@ -1,0 +1,142 @@
+"""The cluster under test: Redis, a consumer, and three workers with two stand-in cards and a link each."""
+
+import signal
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+import psutil
+
+from broker.ledger import Ledger
+from labq.errors import ExitCode, NoBroker
+from tests.chaos.link import Link
+from tests.lab import Lab
+from tests.nvml.machine import Machine
+from tests.waiting import wait_until
+
+LEASE_S = 4
+WORKERS = 3
+CARDS = 2  # of each worker
+PATIENCE_S = 120  # for whatever must happen in the end, on a busy machine
+
+
+@dataclass
+class Hit:
+    """A fault that may rightly cost an attempt: of any job on a worker, of one job or run, or with "" of any at all."""
+
+    target: str
+    began: float
+    ended: float
+
+
+class Node:
+    """A worker's host. `name` tells the worker from those that it had before."""
+
+    def __init__(self, cluster, number):
+        self.number, self.lives = number, 0
+        self.link = Link(urlsplit(cluster.env["LABQ_BROKER"]).port)
+        self._cluster = cluster
+        self._machine = Machine(cluster.root / f"nvml-{number}.json", cards=CARDS)
+
+    def launch(self):
+        self.lives += 1
+        self.name = f"worker {self.number}.{self.lives}"
+        env = {"LABQ_BROKER": self.link.url, "CHAOS_WORKER": self.name, "CUDA_VISIBLE_DEVICES": None}
+        self.process = self._cluster.start_worker(wait=False, **env, **self._machine.env)
+
+    def wait_joined(self):
+        def has_joined():
+            if self.process.poll() == ExitCode.NO_BROKER:
+                self.launch()
+            assert self.process.poll() is None, f"{self.name} exited unasked; see {self.process.log}"
+            return self.host()
+
+        wait_until(has_joined, f"{self.name} to join", PATIENCE_S)
+
+    def host(self):
+        with suppress(NoBroker):
+            return next((host for host in self._cluster.book.hosts() if f":{self.process.pid}:" in host.id), None)
+
+    def freeze_all(self):
+        """Stop the worker and all that descends from it, and return them."""
+        stopped = [psutil.Process(self.process.pid)]
+        stopped[0].suspend()
+        while new := [each for each in stopped[0].children(recursive=True) if each not in stopped]:
+            for each in new:
+                with suppress(psutil.NoSuchProcess):
+                    each.suspend()
+            stopped += new
+        return stopped
+
+
+class Cluster(Lab):
+    def __init__(self, root):
+        settings = {"LABQ_LEASE_S": LEASE_S, "LABQ_IDLE_S": 1, "LABQ_ADVERTISE_ADDR": "127.0.0.1"}
+        super().__init__(root, **settings, CHAOS_DIR=root, CHAOS_CARDS=WORKERS * CARDS)
+        self.nodes, self.hits, self.violations = [], [], []
+        self._spawning = threading.Lock()
+
+    def start(self):
+        self.start_redis()
+        self.book = self.ledger
+        self.nodes = [Node(self, number) for number in range(WORKERS)]
+        for node in self.nodes:
+            node.launch()
+        self.consumer = self.start_consumer()
+        for node in self.nodes:
+            node.wait_joined()
+
+    def start_redis(self):
+        return super().start_redis("--appendfsync", "always")
+
+    def spawn(self, *argv, **options):
+        with self._spawning:  # Lab numbers the logs
+            return super().spawn(*argv, **options)
+
+    def patiently(self, call):
+        """The answer of the ledger, once Redis is there to give one."""
+
+        def answer():
+            with suppress(NoBroker):
+                return [call(self.book)]
+
+        return wait_until(answer, "Redis", PATIENCE_S)[0]
+
+    def keep_consumer(self):
+        """Start the consumer if it was killed, as a service manager would. It exits if Redis is away just then."""
+
+        def has_joined():
+            if self.consumer.poll() in (-signal.SIGKILL, ExitCode.NO_BROKER):
+                self.consumer = self.spawn("python", "-m", "results", cwd=self.root)
+            assert self.consumer.poll() is None, f"the consumer exited unasked; see {self.consumer.log}"
+            return any(f":{self.consumer.pid}:" in each for each in self.patiently(Ledger.consumers))
+
+        wait_until(has_joined, "the consumer", PATIENCE_S)
+
+    def consumers(self):
+        """Its own, and any that a producer started in its absence."""
+        found = []
+        for process in self.processes():
+            with suppress(psutil.Error):
+                if process.cmdline()[-2:] == ["-m", "results"]:
+                    found.append(process)
+        return found
+
+    def thread(self, work, *arguments):
+        """Start a thread whose failure is a violation."""
+
+        def guarded():
+            try:
+                work(*arguments)
+            except Exception as error:
+                self.violations.append(str(error) if isinstance(error, AssertionError) else repr(error))
+
+        thread = threading.Thread(target=guarded, daemon=True)
+        thread.start()
+        return thread
+
+    def close(self):
+        for node in self.nodes:
+            node.link.close()
+        super().close()

@@ -1,0 +1,259 @@
+"""The faults. Each does its harm, mends it after a while, and returns whether it found a victim."""
+
+import math
+import random
+import signal
+import threading
+import time
+from collections import Counter
+from contextlib import contextmanager, suppress
+
+import psutil
+
+from tests.chaos.cluster import LEASE_S, PATIENCE_S, Hit
+from tests.chaos.link import MODES
+from tests.lab import is_alive
+from tests.waiting import wait_until
+
+_LOOK_S = 2.0  # for a victim
+_SETTLE_S = 1.0  # for every daemon to be heard again, so that two harmless faults do not add up to a lease
+
+
+def _signal(processes, number):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
+def _look_for(find):
+    with suppress(AssertionError):
+        return wait_until(find, timeout=_LOOK_S)
+
+
+class Fault:
+    """One fault's surroundings: its own random numbers, and the worker that it is to hit if it hits one."""
+
+    def __init__(self, cluster, users, node, seed):
+        self.cluster, self.users, self.node, self.rng = cluster, users, node, random.Random(seed)
+
+    def moment(self):
+        return self.rng.uniform(0.1, LEASE_S / 4)
+
+    def leases(self):
+        """Longer than a lease, and now and then than a socket's timeout."""
+        return self.rng.uniform(LEASE_S + 1, LEASE_S + 3) if self.rng.random() < 0.9 else 12.0
+
+    def any_time(self):
+        return self.rng.choice([self.moment, self.moment, self.leases])()
+
+    @contextmanager
+    def hitting(self, target):
+        self.cluster.hits.append(hit := Hit(target, time.time(), math.inf))
+        yield
+        hit.ended = time.time()
+
+    def freeze(self, processes, seconds):
+        _signal(processes, signal.SIGSTOP)
+        time.sleep(seconds)
+        _signal(processes, signal.SIGCONT)
+        return True
+
+    def replace_worker(self):
+        wait_until(lambda: self.node.process.poll() is not None, f"{self.node.name} to exit", PATIENCE_S)
+        self.node.launch()
+        self.node.wait_joined()
+        return True
+
+    def find_runner(self):
+        """A runner of this worker, and its job's directory."""
+
+        def find():
+            for process in psutil.Process(self.node.process.pid).children(recursive=True):
+                with suppress(psutil.Error):
+                    if process.cmdline()[-1:] and process.cmdline()[-1].endswith("runner/main.py"):
+                        return (job := process.environ().get("LABQ_JOB_DIR")) and (process, job)
+
+        return _look_for(find) or (None, None)
+
+    def find_run(self, suits=lambda run: True):
+        runs = _look_for(lambda: [run for run in self.users.live() if suits(run)])
+        return runs and self.rng.choice(runs)
+
+    # Workers
+
+    def kill_worker(self):
+        with self.hitting(self.node.name):
+            self.node.process.kill()
+        return self.replace_worker()
+
+    def kill_host(self):
+        with self.hitting(self.node.name):
+            _signal(self.node.freeze_all(), signal.SIGKILL)
+        return self.replace_worker()
+
+    def shut_down_host(self):
+        with self.hitting(self.node.name):
+            processes = self.node.freeze_all()
+            _signal(processes, signal.SIGTERM)
+            _signal(processes, signal.SIGCONT)
+        return self.replace_worker()
+
+    def drain_worker(self):
+        self.node.process.terminate()
+        return self.replace_worker()
+
+    def requeue_worker(self):
+        with self.hitting(self.node.name):
+            self.node.process.send_signal(signal.SIGQUIT)
+            return self.replace_worker()
+
+    def freeze_worker(self):
+        with self.hitting(self.node.name):
+            return self.freeze([self.node.process], self.leases())
+
+    def freeze_host(self):
+        with self.hitting(self.node.name):
+            return self.freeze(self.node.freeze_all(), self.leases())
+
+    def freeze_worker_briefly(self):
+        return self.freeze([self.node.process], self.moment())
+
+    def partition(self):
+        with self.hitting(self.node.name):
+            return self._cut(self.leases())
+
+    def partition_briefly(self):
+        return self._cut(self.moment())
+
+    def _cut(self, seconds):
+        self.node.link.mode = self.rng.choice(MODES)
+        time.sleep(seconds)
+        self.node.link.mode = None
+        return True
+
+    # Runners
+
+    def kill_runner(self):
+        runner, job = self.find_runner()
+        if runner:
+            with self.hitting(job), suppress(psutil.NoSuchProcess):
+                runner.kill()
+                time.sleep(_SETTLE_S)  # if its worker died too, nobody would be left to end a detached grandchild
+                return True
+
+    def freeze_runner(self):
+        runner, _ = self.find_runner()
+        return runner and self.freeze([runner], self.moment())
+
+    # Consumers
+
+    def kill_consumer(self):
+        _signal(self.cluster.consumers(), signal.SIGKILL)
+        self.cluster.consumer.wait()
+        time.sleep(self.any_time())
+        self.cluster.keep_consumer()
+        return True
+
+    def freeze_consumer(self):
+        return (found := self.cluster.consumers()) and self.freeze([self.rng.choice(found)], self.any_time())
+
+    # Producers
+
+    def kill_producer(self):
+        if run := self.find_run(lambda run: run.is_accepted and is_alive(run.producer.pid)):
+            run.producer.kill()
+        return run
+
+    def kill_producer_while_submitting(self):
+        run = self.users.submit(self.rng.choice(["stages", "record"]))
+        while not run.is_accepted and run.producer.poll() is None:
+            time.sleep(0.0005)
+        time.sleep(self.rng.uniform(0, 0.01))
+        run.producer.kill()
+        self.users.adopt(run)
+        return True
+
+    def freeze_producer(self):
+        if run := self.find_run(lambda run: is_alive(run.producer.pid)):
+            run.needs_resume = True
+            return self.freeze([run.producer], self.any_time())
+
+    def cancel_run(self):
+        if not (run := self.find_run(lambda run: run.is_accepted and self._is_live(run))):
+            return False
+        with run.lock, self.hitting(str(run.dir)):
+            run.needs_resume = True
+            command = self.cluster.spawn("labq", "cancel", run.dir)
+            if is_cancelled := command.wait(PATIENCE_S) == 0 and "Cancelled" in command.log.read_text():
+                outcomes = self.cluster.patiently(lambda ledger: ledger.changes(run.id, 0))[1]
+                run.cancels.append((time.time(), {name: outcome.attempts for name, outcome in outcomes.items()}))
+        return is_cancelled
+
+    def resume_twice(self):
+        if not (run := self.find_run(lambda run: run.is_accepted and self._is_live(run))):
+            return False
+        with run.lock:
+            for command in [] if run.is_over else [run.resume("--detach") for _ in range(2)]:
+                command.wait(PATIENCE_S)
+                run.note_exit(command)
+            return not run.is_over
+
+    def _is_live(self, run):
+        standing = self.cluster.patiently(lambda ledger: ledger.standing(run.id))
+        return standing and standing.phase == "live" and not standing.done
+
+    # Redis
+
+    def kill_redis(self):
+        self.cluster.redis.kill()
+        self.cluster.redis.wait()
+        time.sleep(self.any_time())
+        return self.cluster.start_redis()
+
+    def freeze_redis(self):
+        return self.freeze([self.cluster.redis], self.any_time())
+
+
+# What each fault needs to itself. Worker 0 is never replaced, so that whatever a worker leaks adds up there.
+_NEEDS = {
+    ("mortal worker",): "kill_worker kill_host shut_down_host drain_worker requeue_worker",
+    ("worker",): "freeze_worker freeze_host partition kill_runner freeze_runner",
+    ("worker", "redis"): "freeze_worker_briefly partition_briefly",
+    ("consumer",): "kill_consumer freeze_consumer",
+    ("producer",): "kill_producer kill_producer_while_submitting freeze_producer cancel_run resume_twice",
+    ("redis",): "kill_redis freeze_redis",
+}
+KINDS = {kind: needs for needs, kinds in _NEEDS.items() for kind in kinds.split()}
+
+
+def inflict(cluster, users, seed, count):
+    """Deal faults from a shuffled deck until `count` have found a victim. They overlap. Returns them by kind."""
+    rng, deck, landed, running = random.Random(seed), [], [], {}
+
+    def strike(kind, fault):
+        if fault.node:
+            fault.find_runner()  # a busy worker has more to lose
+        began = time.time()
+        if getattr(fault, kind)():
+            landed.append(kind)
+            with open(cluster.root / "faults.txt", "a") as log:
+                print(f"{began:.2f} {time.time():.2f} {kind} {fault.node.number if fault.node else ''}", file=log)
+        if "redis" in KINDS[kind]:
+            time.sleep(_SETTLE_S)
+
+    while len(landed) < count and not cluster.violations:
+        if len(landed) + sum(map(threading.Thread.is_alive, set(running.values()))) >= count:
+            time.sleep(0.05)
+            continue
+        deck = deck or rng.sample(list(KINDS), len(KINDS))
+        needs = KINDS[kind := deck.pop()]
+        node = rng.choice(cluster.nodes[needs[0] == "mortal worker" :]) if "worker" in needs[0] else None
+        needs = [node if "worker" in need else need for need in needs]
+        for need in running.keys() & needs:
+            running[need].join()
+        assert not node or node.process.poll() is None, f"{node.name} exited unasked; see {node.process.log}"
+        running |= dict.fromkeys(needs, cluster.thread(strike, kind, Fault(cluster, users, node, rng.random())))
+        time.sleep(rng.uniform(0.05, 0.5))
+    for thread in running.values():
+        thread.join()
+    return Counter(landed)
