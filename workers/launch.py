@@ -8,6 +8,7 @@ import marshal
 import math
 import os
 import secrets
+import select
 import shutil
 import signal
 import socket
@@ -15,20 +16,21 @@ import subprocess
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import psutil
-
 from results.rundir import JobDir
+from workers.survivors import end_survivors
+from workers.warm.parents import RUNNER
+from workers.warm.starts import MARK, STARTS, Start, runner_environment
 
 if TYPE_CHECKING:
     from workers.runner.supervisor import Order
 
-RUNNER = Path(__file__).resolve().with_name("runner")
-MARK = "LABQ_RUNNER"  # a variable whose value only one attempt's processes have
+_QUEUED_BYTES = 100_000  # of an order that a socket is sure to hold while the parent is busy
+_POLL_MS = 50
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,12 @@ class Launch:
     lease_s: float
     rank: int | None = None  # in a group
     info: dict[str, Any] = field(default_factory=dict)  # more for `labq.injob.attempt_info`
+    run: str = ""  # jobs with the same one may share parents
+    warm: bool = True
+
+    def private(self, name: str, suffix: str = "") -> Path:
+        """A file of this rank's in the attempt's directory."""
+        return self.job.attempt(self.attempt).path / f".{name}{self.rank or ''}{suffix}"
 
 
 class Ending(Enum):
@@ -75,6 +83,8 @@ class Exit:
     error: str | None  # in plain words, for SUPERSEDED, SIGNALLED, NOT_STARTED and RUNNER_DIED
     seconds: float
     rank: int | None = None
+    start: str | None = None  # warm or cold
+    start_why: str | None = None
 
     @property
     def is_failure(self) -> bool:
@@ -86,43 +96,64 @@ class Runner:
 
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
-        self.pid: int | None = None  # None if not even the runner could be started
         self._attempt = launch.job.attempt(launch.attempt)
         self._log = self._attempt.rank_log(launch.rank)
-        self._stop_file = self._attempt.path / f".stop{launch.rank or ''}"
+        self._stop_file = launch.private("stop")
         self._mark = secrets.token_hex(8)
         self._began = time.monotonic()
         self._exit: Exit | None = None
         self._channel: socket.socket | None = None
+        self._process: subprocess.Popen[bytes] | None = None  # the runner, unless a parent forked it
+        self._pid: int | None = None
+        self._how = Start()
+        self._is_stopped = False
         self._channel_lock = threading.RLock()  # reentrant, since a signal handler may call `stop`
         self._wait_lock = threading.Lock()
-        try:
-            self._start()
-        except (OSError, ValueError) as error:
-            self._close()
-            self._exit = self._unfinished(Ending.NOT_STARTED, self._why_no_runner(error))
+        self._try_start(None)
+
+    @property
+    def pid(self) -> int | None:
+        """The runner's, once there is one."""
+        with self._channel_lock, suppress(OSError, IndexError, ValueError):
+            if self._pid is None and self._channel:
+                self._pid = int(self._channel.recv(32, socket.MSG_PEEK | socket.MSG_DONTWAIT).split()[1])
+        return self._pid
 
     def stop(self) -> None:
         """Ask the job to stop, with its grace. For any thread, at any time."""
         with self._channel_lock, suppress(OSError):
+            self._is_stopped = True
             if self._channel:
                 self._channel.send(b"s", socket.MSG_DONTWAIT)
 
     def wait(self) -> Exit:
         """Return once the job's last process is gone."""
         with self._wait_lock:
-            if self._exit is None:
-                self._exit = self._collect()
+            while self._exit is None:
+                ended = self._collect()
+                if isinstance(ended, Exit):
+                    self._exit = ended
+                elif self._is_stopped:
+                    self._exit = Exit(Ending.STOPPED, -signal.SIGTERM.value, None, 0.0)
+                else:
+                    self._try_start(ended)
             return self._exit
 
-    def _start(self) -> None:
-        launch, folder = self.launch, self._attempt.path
-        context_file, stop_file = folder / f".context{launch.rank or ''}.json", self._stop_file
+    def _try_start(self, how: Start | None) -> None:
+        try:
+            self._start(how)
+        except (OSError, ValueError) as error:
+            self._close()
+            self._exit = self._unfinished(Ending.NOT_STARTED, self._why_no_runner(error))
+
+    def _start(self, how: Start | None) -> None:
+        launch = self.launch
+        context_file, stop_file = launch.private("context", ".json"), self._stop_file
         env = self._environment(context_file)
         argv = [launch.python, str(RUNNER / "call.py"), launch.function] if launch.function else launch.argv
         if not argv or not argv[0]:
             raise ValueError("the command is empty")
-        if any("\0" in text for text in (*argv, *env, *env.values())):
+        if "\0" in "".join([*argv, *env, *env.values()]):
             raise ValueError("an argument or an environment variable holds a NUL character")
         self._program, self._search_path = argv[0], env.get("PATH")
         info = {  # read by labq.injob
@@ -138,35 +169,54 @@ class Runner:
             **launch.info,
         }
         context_file.write_text(json.dumps(info, default=str), encoding="ascii")
+        self._how = how = how or STARTS.choose(launch, argv, env)
+        order = self._order(argv, env | {"LABQ_NOTE": str(launch.private("note"))} if how.script else env)
+        if how.parent and len(order) > _QUEUED_BYTES:
+            return self._start(Start("its arguments and environment are very large"))
+        channel, theirs = socket.socketpair()
+        with self._channel_lock, theirs, open(self._log, "ab", buffering=0) as log:
+            self._channel, self._pid = channel, None
+            channel.settimeout(None)  # whatever default the daemon has set
+            theirs.settimeout(None)
+            if how.parent:
+                channel.sendall(order)  # first, so that the runner need not wait for this thread
+                with suppress(OSError):  # it is dead, and `wait` does without it
+                    how.parent.fork(theirs.fileno(), log.fileno())
+            else:
+                self._process = subprocess.Popen(
+                    [launch.python, "-S", RUNNER / "main.py"],
+                    stdin=theirs.fileno(),
+                    stdout=log,
+                    stderr=log,
+                    cwd=launch.cwd,
+                    env=runner_environment(env),
+                    start_new_session=True,
+                )
+                self._pid = self._process.pid
+                theirs.close()
+                with suppress(OSError):  # it is dead already, and `wait` finds out why
+                    channel.sendall(order)
+            if self._is_stopped:
+                self.stop()
+
+    def _order(self, argv: list[str], env: dict[str, str]) -> bytes:
+        launch = self.launch
         order: Order = {
             "argv": [os.fsencode(argument) for argument in argv],
             "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
+            "cwd": os.fsencode(launch.cwd.absolute()),
+            "program": self._how.program,
+            "asked_at": time.monotonic(),
             "attempt": launch.attempt,
-            "attempts_dir": bytes(folder.parent),
-            "stop_file": bytes(stop_file),
+            "attempts_dir": bytes(self._attempt.path.parent),
+            "stop_file": bytes(self._stop_file),
             "timeout_s": math.inf if launch.timeout_s is None else launch.timeout_s,
             "grace_s": launch.grace_s,
             "lease_s": launch.lease_s,
         }
         # Every Python 3 reads this version of marshal without an import, where json would double the runner's start.
         data = marshal.dumps(dict[str, Any](order), 2)
-        self._channel, theirs = socket.socketpair()
-        self._channel.settimeout(None)  # whatever default the daemon has set
-        with theirs, open(self._log, "ab") as log:
-            theirs.settimeout(None)
-            self._process = subprocess.Popen(
-                [launch.python, "-S", RUNNER / "main.py"],
-                stdin=theirs.fileno(),
-                stdout=log,
-                stderr=log,
-                cwd=launch.cwd,
-                # The interpreter may need the job's libraries, but the runner must not import the job's modules.
-                env={name: env[name] for name in env if not name.startswith("PYTHON") or name == "PYTHONHOME"},
-                start_new_session=True,
-            )
-        self.pid = self._process.pid
-        with suppress(OSError):  # it is dead already, and `wait` finds out why
-            self._channel.sendall(len(data).to_bytes(4, "big") + data)
+        return len(data).to_bytes(4, "big") + data
 
     def _environment(self, context_file: Path) -> dict[str, str]:
         launch = self.launch
@@ -185,18 +235,67 @@ class Runner:
             env.update(LABQ_SOURCE=str(launch.source), LABQ_FROZEN=str(launch.cwd))
         return env
 
-    def _collect(self) -> Exit:
+    def _collect(self) -> Exit | Start:
+        """How the job ended, or how it must be started again."""
+        launch, how, lines = self.launch, self._how, self._listen()
+        if lines and lines[0].startswith("ready "):
+            self._pid = int(lines[0].split()[1])
+        if how.parent and not lines:
+            if not self._is_stopped:
+                STARTS.lose(launch, how.parent)
+            return Start("its parent was gone")
+        last = lines[-1].split(" ", 5) if lines else [""]
+        if self._pid and (last[0] in ("ready", "began") or (last[0] == "ended" and last[4] == "0")):
+            # Before the runner is reaped, so that its id cannot have gone to another session.
+            end_survivors(self._pid, self._mark, self._log)
+        ended = self._read_exit(last, self._process.wait() if self._process else None)
+        start, why = next((line.split(" ", 2)[1:] for line in lines if line.startswith("began ")), ("cold", how.why))
+        if start == "warm" and ended.code == -signal.SIGKILL and ended.ending is Ending.EXITED:
+            with suppress(OSError):
+                return self._restart(launch.private("restart").read_text(encoding="utf-8"), ended)
+        if how.script:
+            STARTS.learn(launch, how, ended.seconds, succeeded=not ended.is_failure)
+        return replace(ended, start=start, start_why=why or None)
+
+    def _listen(self) -> list[str]:
+        """All that the runner says. Nothing if its parent never forked it, and then no job has run or will."""
         assert self._channel
         heard = b""
-        with suppress(ConnectionResetError):  # it left a stop request unread
-            while part := self._channel.recv(4096):
-                heard += part
+        if not self._how.parent or self._is_forked():
+            with suppress(ConnectionResetError):  # it left a stop request unread
+                while part := self._channel.recv(4096):
+                    heard += part
+                    # A forked runner takes a while to unmap its parent's libraries, and holds nothing else.
+                    if self._how.parent and b"\nended " in heard and heard.endswith(b"\n"):
+                        break
         self._close()
-        last = heard.decode(errors="replace").rstrip("\n").rpartition("\n")[2].split(" ", 5)
-        if last[0] == "ready" or (last[0] == "ended" and last[4] == "0"):
-            # Before the runner is reaped, so that its id cannot have gone to another session.
-            _end_survivors(self._process.pid, self._mark, self._log)
-        status = self._process.wait()
+        return heard.decode(errors="replace").split("\n")[:-1]
+
+    def _is_forked(self) -> bool:
+        """Wait for the parent. A runner says `ready` and then looks for a stop, so one of us sees the other."""
+        assert self._channel and self._how.parent
+        answer = select.poll()
+        answer.register(self._channel, select.POLLIN)
+        deadline = self._began + min(self._how.patience_s, self.launch.timeout_s or math.inf)
+        while not answer.poll(_POLL_MS):
+            with self._channel_lock:
+                if self._is_stopped and self._how.program:
+                    return bool(answer.poll(0))
+            if time.monotonic() > deadline:
+                self._how.parent.process.kill()  # which closes the channel, unless a runner has it
+        return True
+
+    def _restart(self, why: str, ended: Exit) -> Exit | Start:
+        """The job found that its preloaded libraries are not what it would have imported, and killed itself."""
+        STARTS.veto(self._how, why)
+        with open(self._log, "a", encoding="utf-8") as log:
+            log.write(f"labq: starting again, cold: {why}\n")
+        if self.launch.rank is not None:  # its peers may have met it already, so the whole group runs again
+            return replace(ended, ending=Ending.SIGNALLED, error=why, start="warm", start_why=f"given up: {why}")
+        self._attempt.logged.unlink(missing_ok=True)
+        return Start(f"started again: {why}")
+
+    def _read_exit(self, last: list[str], status: int | None) -> Exit:
         match last:
             case ["ended", "exited", "0", seconds, _, _] if os.path.exists(self._stop_file):
                 # `labq.should_stop` turned somebody else's SIGTERM into a clean exit, but the work is not done.
@@ -210,10 +309,12 @@ class Runner:
                     f"{self.launch.python} is Python {version}, and jobs need 3.8 or later. Set `python` to a newer one"
                 )
                 return self._unfinished(Ending.NOT_STARTED, why)
+        if status is None:
+            return self._unfinished(Ending.RUNNER_DIED, "the job's runner was killed")
         if -status in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):  # it had no handlers yet
             return self._unfinished(Ending.SIGNALLED, f"the job's runner got {signal.Signals(-status).name}")
         how = f"was killed by signal {-status}" if status < 0 else f"exited with code {status}"
-        if heard or -status == signal.SIGKILL:
+        if last[0] or -status == signal.SIGKILL:
             return self._unfinished(Ending.RUNNER_DIED, f"the job's runner {how}")
         return self._unfinished(Ending.NOT_STARTED, f"{self.launch.python} does not work as a Python: it {how}")
 
@@ -255,36 +356,3 @@ class Runner:
             errno.E2BIG: "its arguments are too long",
         }
         return f"cannot run {program}: {reasons.get(number, os.strerror(number))}"
-
-
-def _end_survivors(session: int, mark: str, log: Path) -> None:
-    """Kill a job's processes without its runner's help, and wait until they are gone."""
-    log_path = os.path.realpath(log)
-
-    def belongs(process: psutil.Process) -> bool:
-        with suppress(OSError, psutil.Error):
-            return (
-                os.getsid(process.pid) == session
-                or process.environ().get(MARK) == mark
-                or os.readlink(f"/proc/{process.pid}/fd/2") == log_path
-            )
-        return False
-
-    def lives(process: psutil.Process) -> bool:
-        with suppress(psutil.Error):  # a zombie with threads is still giving back its memory and its cards
-            return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
-        return False
-
-    found: set[psutil.Process] = set()
-    while True:
-        for pid in psutil.pids():
-            with suppress(psutil.Error):
-                if pid != session and belongs(process := psutil.Process(pid)) and process not in found:
-                    found.update([process, *process.children(recursive=True)])
-        found = set(filter(lives, found))
-        if not found:
-            return
-        for process in found:
-            with suppress(psutil.Error):
-                process.kill()
-        time.sleep(0.02)

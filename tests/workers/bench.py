@@ -13,6 +13,10 @@ import pytest
 from results.rundir import JobDir
 from tests.waiting import wait_until
 from workers.launch import Launch, Runner
+from workers.warm.command import parse
+from workers.warm.lessons import Lesson
+from workers.warm.parents import RUNNER
+from workers.warm.starts import STARTS
 
 
 class Bench:
@@ -23,6 +27,8 @@ class Bench:
         self.job = JobDir(root / "run dir" / "job")
         self.python = sys.executable
         self.attempt = None  # the latest
+        self.run_key = ""  # with one, parents are used
+        self.is_taught = False  # even a script's first job is forked, as if an earlier one had imported nothing
         self._tag = secrets.token_hex(8)
         self._runners = []
 
@@ -52,8 +58,15 @@ class Bench:
             "timeout_s": None,
             "grace_s": 600.0,  # beyond the tests' own timeout, so that a test which sits it out fails
             "lease_s": 600.0,
+            "run": self.run_key,
         }
-        return Launch(**defaults | changes)
+        if code and self.is_taught:
+            defaults["argv"] = [self.python, self.write(f"job{number}.py", code).name]
+        launch = Launch(**defaults | changes)
+        argv = [launch.python, str(RUNNER / "call.py")] if launch.function else launch.argv
+        if self.is_taught and (parsed := parse(argv, launch.python)):
+            STARTS._script(launch, parsed[0]).lesson = Lesson()
+        return launch
 
     def start(self, code=None, **changes):
         self._runners.append(Runner(self.launch(code, **changes)))
@@ -84,7 +97,20 @@ class Bench:
         wait_until(lambda: self.log.count(text) >= times, f"{text!r} in the job's log")
 
     def survivors(self):
-        """The live processes that this bench's jobs started."""
+        """The live processes that this bench's jobs started. A forked runner may still be on its way out."""
+        ended = {runner.pid for runner in self._runners if runner._exit and self.run_key}
+        parents = {process.pid for process in self.parents()}
+        return [process for process in self._processes() if process.pid not in ended | parents]
+
+    def parents(self):
+        found = []
+        for process in self._processes():
+            with suppress(psutil.Error):
+                if process.ppid() == os.getpid() and not process.environ().get("LABQ_RUNNER", "").strip("-"):
+                    found.append(process)
+        return found
+
+    def _processes(self):
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
@@ -93,15 +119,25 @@ class Bench:
         return found
 
     def close(self):
-        for process in self.survivors():
+        for process in self._processes():
             with suppress(psutil.Error):
                 process.kill()
         for runner in self._runners:
+            runner.stop()
             runner.wait()
+        STARTS.keep_only(())
 
 
 @pytest.fixture
-def bench(tmp_path):
+def bench(tmp_path, monkeypatch):
+    monkeypatch.setenv("LABQ_HOME", str(tmp_path / "home"))
     bench = Bench(tmp_path)
     yield bench
     bench.close()
+
+
+@pytest.fixture(params=["new", "forked"])
+def either_start(request, bench):
+    """Runs a test with a new interpreter for runner and job, and with both forked from a parent."""
+    if request.param == "forked":
+        bench.run_key, bench.is_taught = str(bench.root), True

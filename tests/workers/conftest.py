@@ -3,7 +3,7 @@ import importlib
 import pytest
 
 from tests.nvml.machine import Machine
-from tests.workers.bench import bench  # noqa: F401
+from tests.workers.bench import bench, either_start  # noqa: F401
 from workers import gpus
 
 

@@ -10,6 +10,8 @@ import pytest
 
 from workers.launch import Ending
 
+pytestmark = pytest.mark.usefixtures("either_start")
+
 
 def call(bench, body, function="fit.fit", **kwargs):
     bench.write("fit.py", body)

@@ -8,6 +8,8 @@ import zipfile
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("either_start")
+
 
 @pytest.fixture
 def site(bench):

@@ -11,6 +11,8 @@ import pytest
 from tests.waiting import wait_until
 from workers.launch import Ending, Runner
 
+pytestmark = pytest.mark.usefixtures("either_start")
+
 # Each says "up" once it is in place: a plain child, a daemon in a session of its own, and one that ignores SIGTERM.
 FAMILY = """
 sh -c 'echo up; exec sleep 600' &
@@ -137,7 +139,7 @@ def test_a_killed_worker_takes_its_job_along_without_the_long_grace(bench):
             bench.wait_for("up", 3)
         finally:
             worker.kill()
-    wait_until(lambda: not bench.survivors(), "the job to go")
+    wait_until(lambda: not bench.survivors(), "the job, and any parent, to go")
 
 
 def test_a_killed_runner_leaves_no_process_either(bench):
@@ -145,7 +147,10 @@ def test_a_killed_runner_leaves_no_process_either(bench):
     bench.wait_for("up", 3)
     os.kill(runner.pid, signal.SIGKILL)
     ended = runner.wait()
-    assert (ended.ending, ended.error) == (Ending.RUNNER_DIED, "the job's runner was killed by signal 9")
+    assert (ended.ending, ended.error.removesuffix(" by signal 9")) == (
+        Ending.RUNNER_DIED,
+        "the job's runner was killed",
+    )
     assert bench.survivors() == []
 
 
@@ -219,6 +224,7 @@ def test_a_missing_working_directory_is_named(bench):
 
 
 def test_a_worker_keeps_no_descriptor_of_an_ended_job(bench):
+    bench.output(argv=["true"])  # the parent has one
     before = set(os.listdir("/proc/self/fd"))
     runners = [Runner(bench.launch(argv=["true"], python=python)) for python in ("/no/python", bench.python)]
     assert [runner.wait().code for runner in runners] == [None, 0]

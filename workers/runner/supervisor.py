@@ -4,7 +4,8 @@ Standard input is a socket to the worker, which sends an `Order` and then one by
 worker is dead. The runner answers in lines:
 
     too_old VERSION                        from main.py, and nothing follows
-    ready                                  the job may exist from here on
+    ready PID                              the job may exist from here on
+    began START WHY                        warm or cold, if the order has a `program`
     not_started ERRNO
     ended ENDING CODE SECONDS SURE WHY     SURE is 1 if no process can have escaped
 """
@@ -20,16 +21,23 @@ import os
 import select
 import time
 
-from .tree import Tree
+from . import libc
+from .tree import Tree, fork, spawn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
+    from collections.abc import Callable
     from typing import TypedDict
+
+    from .forked import Forker, Program
 
     class Order(TypedDict):
         argv: list[bytes]
         env: dict[bytes, bytes]
+        cwd: bytes
+        program: Program | None  # the same job, for a parent that can fork it
+        asked_at: float  # on the monotonic clock
         attempt: int
         attempts_dir: bytes
         stop_file: bytes
@@ -41,6 +49,7 @@ else:
     import _signal as signal
 
 WORKER = 0
+MARK = b"LABQ_RUNNER"
 NEVER = float("inf")
 SHORT_GRACE_S = 2.0  # the most for what a finished job left behind, and for a job whose worker is dead
 SETTLE_S = 0.25
@@ -86,19 +95,20 @@ class Fence:
 
 
 class Supervisor:
-    def __init__(self, order: Order, signals: int) -> None:
+    def __init__(self, order: Order, signals: int, start: Callable[[], int]) -> None:
         self.order = order
         self.signals = signals
         self.sources = [WORKER, signals]
         self.started = time.monotonic()
-        self.tree = Tree(order["argv"], order["env"])
+        self.tree = Tree(start)
         self.fence = Fence(order)
         self.ending: str | None = None  # the first reason stands
         self.why = ""
         self.term_at = self.kill_at = NEVER
 
     def run(self) -> None:
-        timeout_at = self.started + self.order["timeout_s"]
+        # The wait for a parent's imports counts, as the job's own imports would.
+        timeout_at = (self.order["asked_at"] if self.order["program"] else self.started) + self.order["timeout_s"]
         ready: list[int] = []
         while True:
             alive = self.tree.reap()
@@ -211,20 +221,40 @@ def _receive() -> Order:
 
 def _tell(*words: object) -> None:
     try:
-        os.write(WORKER, " ".join(map(str, words)).encode() + b"\n")
+        os.write(WORKER, " ".join(map(str, words)).replace("\n", " ").encode(errors="replace") + b"\n")
     except OSError:
         pass
 
 
-def main() -> None:
+def main(forker: Forker | None = None) -> Callable[[], None]:
+    """Returns only in a forked job, with the call that runs its program."""
+    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     signals = _catch_signals()
     order = _receive()
-    _tell("ready")
     try:
-        job = Supervisor(order, signals)
+        os.chdir(order["cwd"])
+    except OSError:
+        os._exit(1)  # the worker tries without a parent, and learns why
+    libc.overwrite_variable(MARK, order["env"][MARK])
+    _tell("ready", os.getpid())
+    is_warm = False
+    if forker and order["program"]:
+        if select.select([WORKER], [], [], 0)[0]:  # it was stopped while the parent imported, and nobody may listen
+            _tell("ended", "stopped", -signal.SIGTERM, 0.0, 1, "")
+            os._exit(0)
+        is_warm, why = forker.accept(order["program"])
+        _tell("began", "warm" if is_warm else "cold", why)
+    try:
+        job = Supervisor(order, signals, fork if is_warm else lambda: spawn(order["argv"], order["env"]))
     except OSError as error:
         _tell("not_started", error.errno)
-    else:
-        job.run()
-        _tell("ended", job.ending, job.tree.code, time.monotonic() - job.started, int(job.tree.adopts), job.why)
+        os._exit(0)
+    if forker and not job.tree.top:
+        os.close(signals)
+        for number, handler in {**handlers, signal.SIGCHLD: signal.SIG_DFL}.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        return forker.run
+    job.run()
+    _tell("ended", job.ending, job.tree.code, time.monotonic() - job.started, int(job.tree.adopts), job.why)
     os._exit(0)  # a thread may be stuck in the file system, and a slot is waiting

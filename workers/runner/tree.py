@@ -5,16 +5,17 @@
 from __future__ import annotations
 
 import os
-import sys
+
+from .libc import PR_SET_CHILD_SUBREAPER, PR_SET_PDEATHSIG, prctl
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
+    from collections.abc import Callable
 else:
     import _signal as signal
 
-PR_SET_PDEATHSIG = 1
-PR_SET_CHILD_SUBREAPER = 36
+MORTAL = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 
 
 class Tree:
@@ -24,9 +25,9 @@ class Tree:
     top process's group stands for the job, and the worker looks for the rest afterwards.
     """
 
-    def __init__(self, argv: list[bytes], env: dict[bytes, bytes]) -> None:
-        self.adopts = _prctl(PR_SET_CHILD_SUBREAPER, 1) and os.path.exists("/proc/self/stat")
-        self.top = _spawn(argv, env)
+    def __init__(self, start: Callable[[], int]) -> None:
+        self.adopts = prctl(PR_SET_CHILD_SUBREAPER, 1) and os.path.exists("/proc/self/stat")
+        self.top = start()
         self.code: int | None = None  # of the top process, once it has ended; negative for a signal
         self._asked: set[int] = set()
         self._killed = False
@@ -74,18 +75,40 @@ class Tree:
                 doomed.extend(children.pop(pid, []))
 
 
-def _spawn(argv: list[bytes], env: dict[bytes, bytes]) -> int:
+def default_signals() -> None:
+    """Leave the signals as a Python has them that inherited nothing."""
+    for number in MORTAL:
+        if signal.getsignal(number) == signal.SIG_IGN and number not in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
+def fork() -> int:
+    """Fork the top process. In it, this returns 0 with all signals blocked, since the handlers are still ours."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, MORTAL)
+    pid = os.fork()
+    if pid:
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        return pid
+    nothing = os.open(os.devnull, os.O_RDONLY)
+    os.dup2(nothing, 0)
+    os.close(nothing)
+    os.setpgid(0, 0)  # so that a script's `kill 0` spares the runner
+    prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # for when the worker and the runner are killed together
+    os.close(signal.set_wakeup_fd(-1))
+    return 0
+
+
+def spawn(argv: list[bytes], env: dict[bytes, bytes]) -> int:
     """Start a program, or raise the OSError that prevented it."""
     failure, report = os.pipe()
-    pid = os.fork()
+    pid = fork()
     if not pid:
         try:
-            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-            os.setpgid(0, 0)  # so that a script's `kill 0` spares the runner
-            _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # for when the worker and the runner are killed together
-            signal.set_wakeup_fd(-1)
-            for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
-                signal.signal(number, signal.SIG_DFL)
+            for number in MORTAL:
+                if signal.getsignal(number) != signal.SIG_DFL:
+                    signal.signal(number, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, [])
             os.execve(_locate(argv[0], env), argv, env)
         except OSError as error:
             os.write(report, b"%d" % (error.errno or 0))
@@ -111,17 +134,6 @@ def _locate(program: bytes, env: dict[bytes, bytes]) -> bytes:
             return path
         denied.append(path)
     return denied[0] if denied else b""  # for `execve` to refuse, with the right error
-
-
-def _prctl(option: int, value: int) -> bool:
-    if sys.platform != "linux":
-        return False
-    try:
-        import ctypes
-
-        return bool(ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))) == 0)
-    except (ImportError, OSError, AttributeError):  # a Python built without ctypes, or linked statically
-        return False
 
 
 def _children() -> dict[int, list[int]]:

@@ -1,0 +1,179 @@
+"""Making a forked process into what `python script.py` or `python -m module` would have been."""
+
+from __future__ import annotations
+
+import _io
+import atexit
+import gc
+import os
+import sys
+import time
+from _frozen_importlib import BuiltinImporter
+from _frozen_importlib_external import SourceFileLoader
+
+from . import libc
+from .gate import Gate, Preloaded, find_clash
+from .startup._labq_watch import Watch, apply
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+    from types import CodeType, TracebackType
+    from typing import Any, TypedDict
+
+    class Program(TypedDict):
+        script: str | None
+        module: str | None
+        arguments: list[str]
+        argv: list[str]  # the whole command
+        env: dict[str, str | None]  # where the job's differs from the parent's
+        folders: list[str]  # that it is known to import from
+        note: str  # where to write what it imported
+        restart: str  # where to write why it must start again, cold
+
+else:
+    import _signal as signal
+
+HERE = os.path.dirname(__file__)
+RENEWED = ("torch", "numpy.random")
+FILES = (_io.TextIOWrapper, _io.BufferedWriter, _io.BufferedRandom)  # in the order in which they feed each other
+
+
+class Forker:
+    """Made in the parent. `accept` is called in a job's runner, and `run` in the job."""
+
+    def __init__(self, refused: list[str], veto: str | None) -> None:
+        self.refused = refused
+        self.veto = veto  # why no job can be forked
+        self.gate: Gate | None = None
+        atexit.register(_flush_files)  # before any library's hook, so that it runs last
+
+    def accept(self, program: Program) -> tuple[bool, str]:
+        """Whether this job can be forked, with why not or with what."""
+        if self.veto:
+            return False, self.veto
+        self._program, script = program, program["script"]
+        self._folder = os.path.dirname(os.path.realpath(script)) if script else os.getcwd()
+        if script:
+            self._file = os.path.join(os.getcwd(), script) if sys.version_info >= (3, 9) else script
+            try:
+                with open(script, "rb") as file:
+                    self._source = file.read()
+            except OSError:
+                return False, f"{script} cannot be read"
+        folders = {self._folder, *map(os.path.abspath, program["folders"])} - {HERE}  # call.py leaves its own
+        clash = self.gate and find_clash(folders, self.gate.names)
+        if clash:
+            return False, clash
+        names = [library.name for library in self.gate.closed] if self.gate else []
+        return True, "; ".join([f"preloaded {', '.join(names) or 'no library'}", *self.refused])
+
+    def run(self) -> None:
+        program = self._program
+        apply(program["env"], os.environ)
+        main = self._new_main()
+        if not getattr(sys.flags, "safe_path", False):
+            sys.path.insert(0, self._folder)
+        for entry in [entry for entry, finder in sys.path_importer_cache.items() if finder is None]:
+            del sys.path_importer_cache[entry]  # the folder may exist by now
+        watch = Watch(program["note"])
+        watch.known_path.update(map(os.path.abspath, program["folders"]))
+        if self.gate:
+            self._install(self.gate, watch)
+        left_s = float(os.environ.get("LABQ_STACKS_AT", 0)) - time.time()
+        if left_s > 0:  # as in startup/sitecustomize.py
+            __import__("faulthandler").dump_traceback_later(left_s, file=2)
+        try:
+            if program["module"]:
+                __import__("runpy")._run_module_as_main(program["module"])
+            else:
+                exec(self._compile(), main)
+        except SystemExit:
+            raise
+        except BaseException:
+            _hide_our_frames()
+            raise
+
+    def _new_main(self) -> dict[str, Any]:
+        program, main = self._program, type(sys)("__main__")
+        vars(main).update(__loader__=BuiltinImporter, __annotations__={}, __builtins__=sys.modules["builtins"])
+        if sys.version_info >= (3, 14):
+            del vars(main)["__annotations__"]
+        if program["script"]:
+            vars(main).update(__file__=self._file, __cached__=None, __loader__=SourceFileLoader("__main__", self._file))
+        for name in {"__main__", "__mp_main__"}.intersection(sys.modules):
+            sys.modules[name] = main
+        sys.argv[:] = [program["script"] or "-m", *program["arguments"]]
+        if hasattr(sys, "orig_argv"):
+            sys.orig_argv = program["argv"]
+        return vars(main)
+
+    def _compile(self) -> CodeType:
+        try:
+            return compile(self._source, self._file, "exec", dont_inherit=True)
+        except (SyntaxError, ValueError):  # Python words some of these otherwise for a file. Nothing has run yet
+            os.execv(self._program["argv"][0], self._program["argv"])
+
+    def _install(self, gate: Gate, watch: Watch) -> None:
+        top, path = os.getpid(), self._program["restart"]
+
+        def restart(why: str) -> None:
+            """From any thread or forked child of the job. The worker finds the file."""
+            with open(path, "w", encoding="utf-8", errors="replace") as file:
+                file.write(why)
+            os.killpg(top, signal.SIGKILL)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        def disregard(library: Preloaded) -> None:
+            apply(library.exports, watch.env)
+            watch.known_path.update(library.path)
+
+        _renew({name: module for library in gate.closed for name, module in library.modules.items() if name in RENEWED})
+        gate.checked_path.update(watch.known_path)
+        gate.on_mismatch = restart
+        gate.on_open = disregard
+        sys.meta_path.insert(0, gate)
+        atexit.register(setattr, gate, "on_mismatch", lambda why: None)  # the libraries' own hooks may import
+        libc.skip_earlier_destructors()
+
+
+def _renew(hidden: dict[str, Any]) -> None:
+    """Give the job its own of what modules draw or measure on import."""
+    modules: dict[str, Any] = {**sys.modules, **hidden}
+    if "torch" in modules:
+        modules["torch"].default_generator.seed()
+    if "numpy.random" in modules:
+        modules["numpy.random"].seed()
+    if "multiprocessing.process" in modules:
+        modules["multiprocessing.process"].current_process().authkey = os.urandom(32)
+    if "logging" in modules:
+        modules["logging"]._startTime = time.time_ns() if sys.version_info >= (3, 13) else time.time()
+    if "tempfile" in modules:
+        modules["tempfile"].tempdir = None
+    if "threading" in modules:
+        modules["threading"].main_thread()._set_native_id()
+
+
+def _flush_files() -> None:
+    """A file that hangs on a frozen object is never collected, and so never closed."""
+    files = [each for each in gc.get_objects() if issubclass(type(each), FILES)]
+    for kind in FILES:
+        for file in files:
+            try:
+                if isinstance(file, kind):
+                    file.flush()
+            except (OSError, ValueError, RuntimeError):
+                continue
+
+
+def _hide_our_frames() -> None:
+    """Trim the traceback on its way out, and leave the printing and the exit code to the interpreter."""
+    show = sys.excepthook
+
+    def trimmed(kind: type[BaseException], error: BaseException, frames: TracebackType | None) -> None:
+        while frames and frames.tb_frame.f_code.co_filename in (__file__, os.path.join(HERE, "main.py")):
+            frames = frames.tb_next
+        sys.excepthook, sys.last_traceback = show, frames
+        show(kind, error.with_traceback(frames), frames)
+
+    sys.excepthook = trimmed

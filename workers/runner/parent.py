@@ -1,0 +1,107 @@
+"""A parent: a Python that has started, and perhaps imported libraries, so that runners can be forked from it.
+
+Its argument is a socket to the worker (workers/warm/parents.py). Each message on it brings a runner's channel and log.
+When it closes, the parent leaves; its runners do not need it. A parent with a `Recipe` can also fork the job itself.
+"""
+
+from __future__ import annotations
+
+import _socket
+import gc
+import marshal
+import os
+import sys
+
+from . import libc, supervisor
+from .forked import Forker
+from .preload import STANDARD_LIBRARY, Refusal, preload
+from .tree import default_signals
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+    from collections.abc import Callable
+    from typing import TypedDict
+
+    from .startup._labq_watch import Library
+
+    class Recipe(TypedDict):
+        argv: list[str]  # the interpreter, its flags, and the script or module
+        modules: list[str]  # of the standard library, which the program imports before it looks at the project
+        libraries: list[Library]
+        varying: list[str]  # variables that differ between jobs
+        refused: list[str]  # why libraries were left out
+
+else:
+    import _signal as signal
+
+RECIPE = "LABQ_RECIPE"  # a marshalled Recipe, in hexadecimal
+
+
+def main() -> Callable[[], None]:
+    """Returns only in a forked job, with the call that runs its program."""
+    control = _socket.socket(fileno=int(sys.argv[1]))
+    default_signals()
+    forker = _prepare() if RECIPE in os.environ else None
+    installed = _installations() if forker else {}
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # no zombies
+    gc.freeze()  # or each child's collections would copy every page
+    gc.enable()
+    while True:
+        _, passed, _, _ = control.recvmsg(1, _socket.CMSG_SPACE(8))
+        if not passed or (forker and _installations() != installed):
+            os._exit(0)
+        channel, log = memoryview(passed[0][2]).cast("i")
+        if not os.fork():
+            control.close()
+            os.setsid()
+            for source, target in ((channel, 0), (log, 1), (log, 2)):
+                os.dup2(source, target)
+            os.close(channel)
+            os.close(log)
+            return supervisor.main(forker)
+        os.close(channel)
+        os.close(log)
+
+
+def _prepare() -> Forker:
+    env = dict(os.environ)
+    recipe: Recipe = marshal.loads(bytes.fromhex(os.environ.pop(RECIPE)))
+    command, sys.argv = [*recipe["argv"][:-1], *sys.argv], recipe["argv"][-1:]
+    forker = Forker(recipe["refused"], _why_start_matters())
+    if forker.veto:
+        return forker
+    gc.disable()
+    for name in recipe["modules"]:
+        __import__(name)
+    if recipe["libraries"]:
+        try:
+            forker.gate = preload(recipe["libraries"], recipe["varying"])
+        except Refusal as refusal:  # an import cannot be undone, so begin anew without it
+            name, why = refusal.args
+            recipe["libraries"] = [
+                each for each in recipe["libraries"] if not f"{each['name']}.".startswith(f"{name}.")
+            ]
+            recipe["refused"].append(f"not {name}: {why}")
+            os.ftruncate(2, 0)
+            os.lseek(2, 0, os.SEEK_SET)
+            os.execve(command[0], command, {**env, RECIPE: marshal.dumps({**recipe}, 2).hex()})
+    return forker
+
+
+def _why_start_matters() -> str | None:
+    """Whether the environment does something as Python starts that every job should have done for itself."""
+    for name in ("sitecustomize", "usercustomize"):
+        place = getattr(sys.modules.get(name), "__file__", None) or STANDARD_LIBRARY
+        is_debians = os.path.dirname(place) == os.path.dirname(STANDARD_LIBRARY)
+        if not is_debians and not place.endswith(os.path.join("runner", "startup", "sitecustomize.py")):
+            return f"its environment has a {name} of its own"
+    sys.stdout.flush()
+    if os.fstat(2).st_size or len(os.listdir("/proc/self/task")) > 1 or sys.gettrace() or not libc.IS_AVAILABLE:
+        return "its Python prints, traces or starts a thread as it starts, or has no ctypes"
+    return None
+
+
+def _installations() -> dict[str, int]:
+    """Installing or removing a package changes these."""
+    return {path: os.stat(path).st_mtime_ns for path in sys.path if path.endswith("-packages") and os.path.isdir(path)}

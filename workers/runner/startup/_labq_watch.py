@@ -1,0 +1,103 @@
+"""Notes which heavy libraries a job imports, and in what surroundings, so that a parent can import them for the next.
+
+It only looks on. The note is a marshalled `Note`, written at exit and read by workers/warm/lessons.py. Private.
+"""
+
+from __future__ import annotations
+
+import atexit
+import marshal
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import TypedDict
+
+    class Library(TypedDict):
+        name: str
+        env: dict[str, str | None]  # what the job had set or unset by the time it imported this
+        seconds: float
+
+    class Note(TypedDict):
+        libraries: list[Library]
+        folders: list[str]  # that the job put on `sys.path`
+
+
+PACKAGES = ("numpy", "pandas", "scipy", "sklearn", "torch", "transformers")
+PARTS = ("torch._dynamo", "torch.utils.tensorboard", "numpy.random")  # which their package does not import
+SPLIT = ("scipy", "sklearn")  # whose subpackages are all such parts
+
+
+def allowed() -> set[str]:
+    return {*PACKAGES, *PARTS, *os.environ.get("LABQ_PRELOAD", "").replace(",", " ").split()}
+
+
+def is_installed(path: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
+
+
+def changes(old: dict[str, str], new: dict[str, str]) -> dict[str, str | None]:
+    return {name: new.get(name) for name in {*old, *new} if old.get(name) != new.get(name)}
+
+
+def apply(changed: dict[str, str | None], env: dict[str, str] | os._Environ[str]) -> None:
+    for name, value in changed.items():
+        if value is None:
+            env.pop(name, None)
+        else:
+            env[name] = value
+
+
+class Watch:
+    def __init__(self, note: str) -> None:
+        self.note, self.pid = note, os.getpid()
+        self.allowed = allowed()
+        self.env = dict(os.environ)  # as it would be if only libraries changed it
+        self.known_path = set(sys.path)
+        self.folders: dict[str, None] = {}
+        self.libraries: dict[str, Library] = {}
+        self._current = ""
+        self._seen_env, self._seen_at = self.env, 0.0
+        self._seen_raw: dict[bytes, bytes] = {}
+        sys.meta_path.insert(0, self)
+        atexit.register(self._write)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if getattr(getattr(sys.modules.get(self._current), "__spec__", None), "_initializing", False):
+            self._follow()
+            return
+        package, _, part = name.partition(".")
+        if name in self.allowed or (package in SPLIT and part.isalpha()):
+            self._note_folders()
+            self._current, self._seen_env, self._seen_at = name, dict(os.environ), time.monotonic()
+            self.libraries.pop(name, None)  # it was only looked for, then
+            self.libraries[name] = {"name": name, "env": changes(self.env, self._seen_env), "seconds": 0.0}
+
+    def _follow(self) -> None:
+        """Nothing announces the end of an import, so the last import within it stands for that."""
+        now = time.monotonic()
+        self.libraries[self._current]["seconds"] += now - self._seen_at
+        self._seen_at = now
+        self.known_path.update(entry for entry in sys.path if isinstance(entry, str))
+        raw = getattr(os.environ, "_data", {})  # comparing this is a hundred times as fast
+        if raw != self._seen_raw:
+            env = dict(os.environ)
+            apply(changes(self._seen_env, env), self.env)
+            self._seen_env, self._seen_raw = env, dict(raw)
+
+    def _note_folders(self) -> None:
+        for entry in sys.path:
+            if isinstance(entry, str) and entry not in self.known_path and not is_installed(entry):
+                self.folders[entry] = None
+
+    def _write(self) -> None:
+        self._note_folders()
+        libraries = [library for name, library in self.libraries.items() if name in sys.modules]
+        if os.getpid() == self.pid and (libraries or self.folders):
+            try:
+                with open(self.note, "wb") as file:
+                    file.write(marshal.dumps({"libraries": libraries, "folders": list(self.folders)}, 2))
+            except (OSError, ValueError):
+                return

@@ -1,0 +1,224 @@
+"""Deciding how each job starts, learning from how it went, and keeping the parents few."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Container, Hashable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from workers.runner.gate import is_native
+from workers.warm.command import Command, parse
+from workers.warm.lessons import Lesson, Memory, take_note
+from workers.warm.parents import Parent
+
+if TYPE_CHECKING:
+    from workers.launch import Launch
+    from workers.runner.forked import Program
+    from workers.runner.parent import Recipe
+
+MAX_PARENTS = 8
+IDLE_S = 120.0
+MAX_LOSSES = 3  # of one run's parents, after which it does without
+PATIENCE_S = 60.0  # for a parent's start, on top of ten times what its imports took a job
+MARK = "LABQ_RUNNER"  # a variable whose value only one attempt's processes have
+# A parent has none of these, and preloads no library that reads one.
+PER_JOB = frozenset(
+    {"LABQ_JOB_DIR", "LABQ_OUT", "LABQ_ATTEMPT", "LABQ_CONTEXT", "LABQ_STACKS_AT", MARK}
+    | {"CUDA_VISIBLE_DEVICES", "EGL_VISIBLE_DEVICES", "MUJOCO_EGL_DEVICE_ID", "EGL_DEVICE_ID"}
+    | {"RANK", "LOCAL_RANK", "ROLE_RANK", "GROUP_RANK", "MASTER_ADDR", "MASTER_PORT", "PET_MASTER_PORT"}
+    | {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"}
+)
+_CALL_MODULES = ["json", "signal", "collections.abc", "functools", "types"]  # what runner/call.py begins with
+
+
+@dataclass
+class Script:
+    """What one run knows about one of its commands or functions."""
+
+    memory: Memory
+    lesson: Lesson | None
+    is_recalled: bool
+
+
+@dataclass(frozen=True)
+class Start:
+    """How one job is to start. With no `program` it starts cold, and with no `parent` so does its runner."""
+
+    why: str = ""  # it is cold
+    parent: Parent | None = None
+    program: Program | None = None
+    script: Script | None = None  # that is to learn from it
+    patience_s: float = PATIENCE_S
+
+
+def runner_environment(env: dict[str, str]) -> dict[str, str]:
+    """The interpreter may need the job's libraries, but a runner must not import the job's modules."""
+    return {name: env[name] for name in env if not name.startswith("PYTHON") or name == "PYTHONHOME"}
+
+
+class Starts:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._scripts: dict[tuple[str, Command, str | None], Script] = {}
+        self._parents: dict[tuple[str, Hashable], Parent] = {}
+        self._leaving: list[Parent] = []
+        self._losses: Counter[str] = Counter()
+
+    def choose(self, launch: Launch, argv: list[str], env: dict[str, str]) -> Start:
+        if not launch.run or not launch.warm:
+            return Start("`warm` is false")
+        if sys.platform != "linux":
+            return Start("warm start needs Linux")
+        if self._losses[launch.run] >= MAX_LOSSES:
+            return Start(f"{MAX_LOSSES} of its run's parents have died")
+        try:
+            if not (parsed := parse(argv, launch.python)):
+                return self._cold(launch, env, "it is not `python script.py` or `python -m module`", None)
+            script = self._script(launch, parsed[0])
+            if not (lesson := script.lesson):
+                return self._cold(launch, env, "no job has shown yet what it imports", script)
+            if lesson.veto:
+                return self._cold(launch, env, lesson.veto, None)
+            if not lesson.is_worthwhile:
+                return self._cold(launch, env, "its jobs are too long to gain", script)
+            return self._warm(launch, argv, env, parsed, script, lesson)
+        except (OSError, ValueError):  # without a parent, the runner finds out what is wrong
+            return Start("its parent could not be started")
+
+    def learn(self, launch: Launch, start: Start, seconds: float, *, succeeded: bool) -> None:
+        note = take_note(launch.private("note"))
+        if not (script := start.script) or not (note or succeeded):
+            return
+        with self._lock:
+            before = script.lesson
+            lesson = replace(before or Lesson(), seconds=seconds)
+            if note:
+                lesson = lesson.extended(note, launch.cwd, str(launch.job.path))
+            script.lesson = lesson
+            if start.parent:
+                start.parent.used_at = time.monotonic()
+        is_same = before and before.is_worthwhile == lesson.is_worthwhile and replace(before, seconds=seconds) == lesson
+        if not is_same and not lesson.veto:
+            script.memory.keep(lesson)
+
+    def veto(self, start: Start, why: str) -> None:
+        """A job had to start again. If what misled it came from an earlier run, the next run learns anew."""
+        assert start.script and start.script.lesson
+        with self._lock:
+            start.script.lesson = lesson = replace(start.script.lesson, veto=why)
+        if start.script.is_recalled:
+            start.script.memory.forget()
+        else:
+            start.script.memory.keep(lesson)
+
+    def lose(self, launch: Launch, parent: Parent) -> None:
+        """It has died, or does not answer."""
+        with self._lock:
+            parent.process.kill()
+            self._losses[launch.run] += not parent.is_lost
+            parent.is_lost = True
+            self._dismiss(lambda _, each: each is parent)
+
+    def keep_only(self, runs: Container[str]) -> None:
+        """Let go of all that belongs to other runs, and of idle parents."""
+        with self._lock:
+            now = time.monotonic()
+            self._dismiss(lambda run, parent: run not in runs or now - parent.used_at > IDLE_S)
+            self._scripts = {key: script for key, script in self._scripts.items() if key[0] in runs}
+            self._losses = Counter({run: count for run, count in self._losses.items() if run in runs})
+            self._leaving = [parent for parent in self._leaving if not parent.has_left()]
+
+    def _dismiss(self, is_unwanted: Callable[[str, Parent], bool]) -> None:
+        for key, parent in list(self._parents.items()):
+            if is_unwanted(key[0], parent):
+                self._parents.pop(key).dismiss()
+                self._leaving.append(parent)
+
+    def _parent(self, run: str, key: Hashable, create: Callable[[], Parent]) -> Parent:
+        with self._lock:
+            if (run, key) not in self._parents:
+                if len(self._parents) >= MAX_PARENTS:
+                    oldest = min(self._parents.values(), key=lambda parent: parent.used_at)
+                    self._dismiss(lambda _, parent: parent is oldest)
+                self._parents[run, key] = create()
+            return self._parents[run, key]
+
+    def _script(self, launch: Launch, command: Command) -> Script:
+        key = (launch.run, command, launch.function)
+        if script := self._scripts.get(key):
+            return script
+        native = sorted(item for item in launch.env.items() if is_native(item[0]) or item[0] == "LABQ_PRELOAD")
+        memory = Memory(command, launch.function, str(launch.source or launch.cwd), _digest(launch, command), native)
+        lesson = memory.recall()
+        with self._lock:
+            return self._scripts.setdefault(key, Script(memory, lesson, is_recalled=lesson is not None))
+
+    def _cold(self, launch: Launch, env: dict[str, str], why: str, script: Script | None) -> Start:
+        """The job gets an interpreter of its own, but its runner need not."""
+
+        def create() -> Parent:
+            return Parent([launch.python, "-S"], launch.cwd, runner_environment(_shared(env)), None)
+
+        return Start(why, self._parent(launch.run, launch.python, create), script=script)
+
+    def _warm(
+        self,
+        launch: Launch,
+        argv: list[str],
+        env: dict[str, str],
+        parsed: tuple[Command, list[str]],
+        script: Script,
+        lesson: Lesson,
+    ) -> Start:
+        command, arguments = parsed
+        shared, python = _shared(env), [command.python, *command.flags]
+        recipe: Recipe = {
+            "argv": [*python, launch.function or command.script or command.module or ""],
+            "modules": _CALL_MODULES if launch.function else ["runpy"] if command.module else [],
+            "libraries": lesson.libraries,
+            "varying": sorted({*PER_JOB.intersection(env), *lesson.varying}),
+            "refused": [],
+        }
+        cards = env.get("CUDA_VISIBLE_DEVICES", "")
+        key = (frozenset(shared.items()), bool(cards), launch.cwd, repr(recipe))
+        # With the first job's cards, so that a library which touches them on import shows it, and touches no other.
+        parent = self._parent(
+            launch.run, key, lambda: Parent(python, launch.cwd, shared | {"CUDA_VISIBLE_DEVICES": cards}, recipe)
+        )
+        program: Program = {
+            "script": command.script,
+            "module": command.module,
+            "arguments": arguments,
+            "argv": argv,
+            "env": {"CUDA_VISIBLE_DEVICES": None} | {name: env[name] for name in PER_JOB.intersection(env)},
+            "folders": lesson.folders + ["."] * bool(launch.function),
+            "note": str(launch.private("note")),
+            "restart": str(launch.private("restart")),
+        }
+        return Start("", parent, program, script, PATIENCE_S + 10 * lesson.import_s)
+
+
+def _shared(env: dict[str, str]) -> dict[str, str]:
+    """A parent's environment. It has room for a mark, which each runner overwrites with its own."""
+    return {name: value for name, value in env.items() if name not in PER_JOB} | {MARK: "-" * len(env[MARK])}
+
+
+def _digest(launch: Launch, command: Command) -> str:
+    """Of the file that the job starts in, if that is in the project: an edited script is learnt anew."""
+    parts = (launch.function or command.module or "").replace(":", ".").split(".")
+    files = [f"{os.sep.join(parts[:length])}.py" for length in range(len(parts), 0, -1)]
+    for file in [command.script] if command.script and not launch.function else files:
+        with suppress(OSError):
+            return hashlib.sha256(Path(launch.cwd, file).read_bytes()).hexdigest()
+    return ""
+
+
+STARTS = Starts()  # the worker's
