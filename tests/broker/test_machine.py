@@ -34,6 +34,7 @@ WORKERS = ["w0", "w1", "w2", "w3"]
 
 workers = st.sampled_from(WORKERS)
 crews = st.lists(workers, min_size=1, max_size=2, unique=True)
+verdicts = st.sampled_from([Verdict.SUCCEEDED, Verdict.FAILED, Verdict.LOST, Verdict.STOPPED])
 picks = st.integers(0, 5)  # a delivery, counted from the newest
 
 
@@ -105,7 +106,7 @@ class Machine(RuleBasedStateMachine):
         self.pop(worker)
         self.claim(0)
 
-    @rule(number=picks, verdict=st.sampled_from(Verdict))
+    @rule(number=picks, verdict=verdicts)
     def finish(self, number, verdict):
         ticket = self.pick(number, self.claimed).ticket
         state = self.desk.finish(ticket, verdict, metrics={"by": ticket.attempt})
