@@ -38,6 +38,7 @@ class Verdict(str, Enum):
     FAILED = "failed"  # by its own fault: costs a retry
     LOST = "lost"  # by the host's fault: counts against max_lost
     STOPPED = "stopped"  # on request: costs nothing
+    CROWDED = "crowded"  # out of GPU memory, on a card that labq chose to share: costs nothing, and the run packs less
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Ticket:
     stage: str
     attempt: int
     token: str = field(default_factory=lambda: token_hex(4))
+    alone: bool = False  # an earlier attempt was crowded
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ class Standing:
     sweeping: bool  # it is cancelled, and some jobs do not show it yet
     remarks: str  # what the consumer has to tell the producer
     bars: dict[str, str]  # workers that get no more of this run, and why
+    growing: bool = False  # its search may ask for more points, so it is not done
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,11 @@ class Replanned(Exception):
 
 def list_name(queue: str, priority: int) -> str:
     return f"{queue}{SEPARATOR}{priority}" if priority else queue
+
+
+def fewer(crowded: Outcome) -> int:
+    """The most jobs of its stage that may share a card after an attempt was crowded."""
+    return max(1, int(crowded.gpu_use.get("jobs", 1)) * 2 // 3)
 
 
 def script_text() -> str:
@@ -136,6 +144,7 @@ class Ledger:
         for_lua = {
             "label": re.sub(r"[^\w.-]", "_", entry.label, flags=re.ASCII),
             "task": TASKS[plan.kind],
+            "fixed": ", ".join(f"{k}={v}" for k, v in plan.params.items())[:600].encode(errors="replace").decode(),
             "queue": policy.queue,
             "priority": PRIORITIES[policy.priority],
             "list": list_name(policy.queue, PRIORITIES[policy.priority]),
@@ -151,6 +160,7 @@ class Ledger:
             run=entry.id,
             generation=entry.generation,
             settings=for_lua,
+            growing=bool(plan.search and plan.search.grows),
             about=json.dumps(about),
             secrets=json.dumps(asdict(entry.secrets)),
         )
@@ -215,6 +225,11 @@ class Ledger:
                 return _standing(reply), moved, cursor
         return None, {}, 0
 
+    def outcome(self, run: str, job: str) -> Outcome | None:
+        with reaching(self.url):
+            record = cast("str | None", self.redis.hget(f"labq:run:{run}:jobs", job))
+        return _outcome(json.loads(record)) if record else None
+
     def refusals(self, run: str) -> dict[str, str]:
         """Why workers have left this run's jobs to others."""
         with reaching(self.url):
@@ -266,8 +281,9 @@ class Ledger:
 
     def finish(self, ticket: Ticket, generation: str, verdict: Verdict, outcome: Outcome) -> State | None:
         """End an attempt. Returns the job's state, or None if the attempt no longer counts."""
+        most = fewer(outcome) if verdict is Verdict.CROWDED else None
         state = self.call(
-            "finish", **vars(ticket), generation=generation, verdict=verdict.value, outcome=_dump(outcome)
+            "finish", **vars(ticket), generation=generation, verdict=verdict.value, outcome=_dump(outcome), most=most
         )
         if state == "replanned":
             raise Replanned
@@ -304,6 +320,13 @@ class Ledger:
 
     def set_bars(self, run: str, generation: str, bars: dict[str, str]) -> None:
         self.call("set_bars", run=run, generation=generation, bars=bars)
+
+    def prune_jobs(self, run: str, names: Sequence[str], cause: str) -> None:
+        self.call("prune_jobs", run=run, jobs=names, cause=cause)
+
+    def stop_growing(self, run: str, generation: str) -> None:
+        """A search has all its points, so the run is done when their jobs are."""
+        self.call("stop_growing", run=run, generation=generation)
 
     def mark_finished(self, run: str, generation: str, remarks: str = "") -> bool:
         return bool(self.call("mark_finished", run=run, generation=generation, remarks=json.dumps(remarks)))
@@ -345,4 +368,5 @@ def _standing(reply: Json) -> Standing:
         sweeping=reply["sweeping"],
         remarks=json.loads(reply["remarks"] or '""'),
         bars=reply["bars"],
+        growing=reply["growing"],
     )

@@ -16,6 +16,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from labq import wandb_agent
 from labq.spec import Job, Plan
 from labq.values import Value
 
@@ -68,7 +69,9 @@ def render_argv(plan: Plan, job: Job, places: Places) -> list[str]:
     }
     argv: list[str] = []
     for argument in stage.command or ():
-        if argument == ARGS:
+        if stage.args_style == wandb_agent.STYLE and argument in wandb_agent.MACROS:
+            argv += wandb_agent.expand(argument, plan, job, places.config)
+        elif argument == ARGS:
             for name, value in values.items():
                 argv += _STYLES[stage.args_style](name, value)
         else:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from labq.search import Search
 from labq.states import State
 from labq.values import Value
 
@@ -16,6 +17,7 @@ Json = dict[str, Any]
 
 MAIN_STAGE = "main"  # the only stage of a config without `stages`
 ALL = -1  # as many ranks, or cards, as a worker has room for when it is empty
+AUTO = -1  # as many jobs on a card as fit and help; see workers/packing.py
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Resources:
     """What a job books. None means that the config did not say."""
 
     gpus: int | None = None
-    per_gpu: int | None = None
+    per_gpu: int | None = None  # or AUTO
     gpu_memory: int | None = None  # bytes
     gpu_ids: list[str] | None = None  # nvidia-smi indexes, or UUIDs
     cpus: int | None = None
@@ -83,6 +85,7 @@ class Policy:
     retries: int = 0
     max_lost: int = 3
     fail_fast: bool = False
+    warm: bool = True  # jobs may be forked from a parent that has imported their libraries
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,7 @@ class Plan:
     policy: Policy = Policy()
     goal: Goal | None = None
     harmonic: dict[str, list[str]] = field(default_factory=dict)
+    search: Search | None = None
     track: Json = field(default_factory=dict)  # where labq.log also goes
     extras: Json = field(default_factory=dict)  # what one config format alone needs in order to sum up
 
@@ -144,8 +148,8 @@ class Plan:
 
     def data_of(self, job: Job) -> Json:
         """A job's parameters, dataset and seed, typed."""
-        named = {"dataset": job.dataset, "seed": job.seed}
-        return {name: value.data for name, value in (self.params_of(job) | named).items() if value}
+        named = {name: value for name, value in (("dataset", job.dataset), ("seed", job.seed)) if value}
+        return {name: value.data for name, value in (self.params_of(job) | named).items()}
 
     def to_json(self) -> Json:
         return {**asdict(self), "params": _dump_values(self.params)}
@@ -157,6 +161,7 @@ class Plan:
             "params": _load_values(data["params"]),
             "policy": Policy(**data["policy"]),
             "goal": data["goal"] and Goal(**data["goal"]),
+            "search": data.get("search") and Search.from_json(data["search"]),
         }
         return cls(**{**data, **parts})
 
@@ -188,8 +193,12 @@ class Outcome:
     worker: str | None = None  # its id, since a host may have several
     host: str | None = None
     gpus: list[int] = field(default_factory=list)  # nvidia-smi indexes
+    # Its peak `memory` and its card's `capacity` in bytes, the most `jobs` there, and how `busy` it kept it alone.
+    gpu_use: dict[str, float] = field(default_factory=dict)
     started: float | None = None  # Unix time
     seconds: float | None = None
+    start: str | None = None  # warm or cold
+    start_why: str | None = None  # why it was cold, or what was preloaded
     source: str | None = None  # the digest of the frozen source that it ran
     scored: str | None = None  # a digest of the metrics' definitions that it was read with
 

@@ -15,7 +15,7 @@ class State(str, Enum):
     FAILED     its retries, or its allowance of lost workers, are used up.
     CANCELLED  somebody asked.
     SKIPPED    its `after` job did not succeed.
-    PRUNED     a search stopped it early. It is no failure and never runs again.
+    PRUNED     a search gave up its point, before or after it started. It is no failure and never runs again.
 
     A resume sends FAILED, CANCELLED and SKIPPED back to WAITING.
     """
@@ -43,8 +43,8 @@ class State(str, Enum):
 
 # The ledger's Lua is given this table and refuses any other move.
 TRANSITIONS: dict[State, tuple[State, ...]] = {
-    State.WAITING: (State.QUEUED, State.CANCELLED, State.SKIPPED),
-    State.QUEUED: (State.RUNNING, State.CANCELLED),
+    State.WAITING: (State.QUEUED, State.CANCELLED, State.SKIPPED, State.PRUNED),
+    State.QUEUED: (State.RUNNING, State.CANCELLED, State.PRUNED),
     State.RUNNING: (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.PRUNED, State.WAITING),
     State.SUCCEEDED: (),
     State.FAILED: (State.WAITING,),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
@@ -16,6 +17,7 @@ from producers.config.points import check_parameters, expand
 from producers.config.schema import Grid
 from producers.config.stages import Stages
 from producers.dept import is_dept, plan_dept
+from producers.searching import check_optuna, first_jobs, plan_search
 from producers.submission import Submission
 
 
@@ -74,7 +76,12 @@ def plan_document(document: Document, *, check_files: bool = True, kind: str = "
     project = Project(document, config, check_files=check_files)
     stages = Stages(project, config, is_training=kind == "train")
     plan = project.plan(stages.planned, kind=kind, params=config.params, goal=stages.goal(), harmonic=stages.harmonic())
-    jobs = expand(project, config, plan, stages.datasets)
+    plan = replace(plan, search=plan_search(project, config, stages, plan))
+    check_optuna(project, plan.search, ["search"])
+    if plan.search and plan.search.space:
+        jobs = first_jobs(project, plan, ["search", "points"])
+    else:
+        jobs = expand(project, config, plan, stages.datasets)
     if check_files:
         by_stage: dict[str, list[Job]] = {}
         for job in jobs:

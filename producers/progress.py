@@ -22,6 +22,7 @@ from producers.handle import follow
 from producers.placement import why_waiting
 from producers.tailing import Echo
 from producers.terminal import say, short_path
+from results import gpu_use
 from results.display import spell_seconds
 from results.kinds import summing_of
 from results.logs import tail
@@ -98,14 +99,14 @@ class Watcher:
     def _show_progress(self) -> None:
         if not (standing := self._view.standing):
             return
-        counts, total = standing.counts, len(self._view.jobs)
+        self._summing = summing_of(self._view, self._summing)
+        counts, total = standing.counts, self._summing.planned()
         ended = sum(count for state, count in counts.items() if state.is_final)
         ran = counts[State.SUCCEEDED] + counts[State.FAILED] + counts[State.PRUNED]
         if self._ended_before is None:
             self._ended_before = ran
         elapsed = time.monotonic() - self._began
         shown = {state: counts[state] for state in (State.RUNNING, State.FAILED)}
-        self._summing = summing_of(self._view, self._summing)
         jobs_per_s = max(0, ran - self._ended_before) / elapsed
         parts = [self._summing.progress(counts, jobs_per_s), spell_counts(shown), f"{spell_seconds(elapsed)} so far"]
         if ran > self._ended_before and ended < total:
@@ -144,6 +145,8 @@ def sum_up(view: RunView, *, table: bool = True) -> None:
         say(f"Cancelled: {view.standing.cancelled}.")
     if view.standing and view.standing.remarks:
         say(view.standing.remarks[0].upper() + view.standing.remarks[1:])
+    for remark in gpu_use.remarks(view):
+        say(remark)
     took = f" in {spell_seconds(view.standing.age_s)}" if view.standing else ""
     say(f"{spell_counts(counts)}{took}. Table: {short_path(run.summary_csv)}")
     if causes:

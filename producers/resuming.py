@@ -23,6 +23,7 @@ from producers.matching import match
 from producers.planning import plan_document
 from producers.provenance import describe
 from producers.recording.planning import plan_recording
+from producers.searching import carry_over
 from producers.snapshot import Snapshot, freeze
 from producers.start import Say, check_source, enter, reach_cluster, store
 from producers.submission import Done, Submission
@@ -65,6 +66,7 @@ class _Revision:
     """A run's past under a new plan."""
 
     def __init__(self, view: RunView, submission: Submission, *, resnapshot: bool) -> None:
+        submission = carry_over(view, submission)
         self.view, old, plan = view, view.plan, submission.plan
         if not resnapshot:
             plan = replace(plan, source=old.source, frozen=old.frozen)
@@ -149,7 +151,9 @@ def resume(run: RunDir, submission: Submission, say: Say, *, resnapshot: bool = 
             run.write_retired(revision.retired)
             for mark in (run.finished, run.abort):
                 mark.unlink(missing_ok=True)
-            news = f"{len(revision.to_run()):,} of {len(submission.jobs):,} jobs to run"
+            news = f"{len(revision.to_run()):,} of {len(revision.submission.jobs):,} jobs to run"
+            if (search := submission.plan.search) and search.grows:
+                news += f", and new points until there are {search.points:,}"
             run.note(f"resumed in {cluster.name()}: {news}")
             enter(ledger, run, info, revision.submission, revision.entries)
     except OSError as error:

@@ -50,6 +50,8 @@ def check_source(submission: Submission) -> Snapshot | None:
 
 def reach_cluster(submission: Submission, say: Say) -> tuple[Ledger, Submission]:
     """Connect, start what is missing, and fit the plan to the local cluster."""
+    if submission.faults:
+        raise BadInput("\n".join(submission.faults))
     for note in submission.notes:
         say(note)
     ledger = cluster.connect()

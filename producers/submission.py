@@ -46,3 +46,4 @@ class Submission:
     remove_dirs: list[Path] = field(default_factory=list)  # absolute; emptied before a fresh run
     destination: Destination | None = None
     notes: list[str] = field(default_factory=list)  # to show the user
+    faults: list[str] = field(default_factory=list)  # notes in a dry run, and otherwise bad input

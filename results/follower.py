@@ -78,7 +78,7 @@ class Follower(threading.Thread):
             except NoBroker:
                 pass
             self._dismissed.wait(0.02)  # lets a burst of events become one step
-            self.wake.wait(settings.tick_s() / 2)
+            self.wake.wait(self._summing.pause_s if self._summing else settings.tick_s() / 2)
 
     def _step(self, view: RunView) -> bool:
         """Returns whether the run needs nothing more."""
@@ -195,6 +195,8 @@ class Follower(threading.Thread):
         if gone and (cluster.is_local() or self._run.path.parent.is_dir()):
             self._ledger.cancel_run(self._id, "its run directory was deleted")
         standing = self._ledger.standing(self._id)
+        if standing and standing.growing and all(state.is_final for state, n in standing.counts.items() if n):
+            self._ledger.cancel_run(self._id, complaint)  # or it would wait for ever for its next point
         if standing and standing.done and not (gone and not standing.cancelled and not cluster.is_local()):
             self._ledger.mark_finished(self._id, standing.generation, complaint)
             return self._ledger.close(self._id, standing.generation)

@@ -89,6 +89,10 @@ class Pattern:
                 if self.needle in text and (numbers := self._numbers(text, offset > start, end < size)):
                     yield numbers
 
+    def numbers_in(self, lines: str) -> list[float]:
+        text = without_escapes(lines)
+        return self._numbers(text, False, False) if self.needle in text else []
+
     def _numbers(self, text: str, is_cut_before: bool, is_cut_after: bool) -> list[float]:
         if "\r" in text:
             text = text.replace("\r\n", "\n").replace("\r", "\n")

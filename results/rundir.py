@@ -35,6 +35,10 @@ class AttemptDir:
     def rank_log(self, rank: int | None) -> Path:
         return self.path / f"rank{rank}.txt" if rank else self.log
 
+    def ranks(self) -> list[int]:
+        """Those that have a log."""
+        return sorted({0, *(int(log.stem[4:]) for log in self.path.glob("rank*.txt") if log.stem[4:].isdecimal())})
+
     @property
     def logged(self) -> Path:
         """One JSON object per `labq.log` call: {"time": ..., "step": ... or null, "metrics": {name: number}}."""
@@ -198,6 +202,14 @@ class RunDir:
     @property
     def summary_csv(self) -> Path:
         return self.path / "summary.csv"
+
+    @property
+    def best(self) -> Path:
+        return self.path / "best.yaml"
+
+    @property
+    def rungs(self) -> Path:
+        return self.private / "rungs.jsonl"
 
     @property
     def abort(self) -> Path:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from broker import settings
 from labq.spec import Outcome
 from labq.states import State
 from results.tables import Brief, brief
@@ -16,6 +17,15 @@ class Summing:
     def __init__(self, view: RunView) -> None:
         self.view, self.plan = view, view.plan
 
+    @property
+    def pause_s(self) -> float:
+        """The longest time from one `advance` to the next."""
+        return settings.tick_s() / 2
+
+    def planned(self) -> int:
+        """How many jobs the run will have had at its end."""
+        return len(self.view.jobs)
+
     def advance(self, moved: Mapping[str, Outcome]) -> None:
         """Called at least once a tick, with the jobs that have moved since."""
 
@@ -24,7 +34,7 @@ class Summing:
         return {}
 
     def progress(self, counts: Mapping[State, int], jobs_per_s: float) -> str:
-        return f"{sum(count for state, count in counts.items() if state.is_final):,}/{len(self.view.jobs):,} jobs"
+        return f"{sum(count for state, count in counts.items() if state.is_final):,}/{self.planned():,} jobs"
 
     def table(self, limit: int = 20) -> Brief | None:
         """What the terminal and the mail show at the end."""

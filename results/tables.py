@@ -39,6 +39,7 @@ class Brief:
     rows: list[list[str]]
     shared: str = ""  # the parameters that all rows have in common
     omitted: int = 0  # rows left out
+    closing: Sequence[str] = ()  # what a search has found
 
     def as_text(self) -> str:
         widths = [max(map(len, column)) for column in zip(self.header, *self.rows, strict=True)]
@@ -48,7 +49,7 @@ class Brief:
     def notes(self) -> list[str]:
         """The lines under the table."""
         more = [f"... and {self.omitted:,} more in summary.csv"] if self.omitted else []
-        return [*more, f"all with {self.shared}"] if self.shared else more
+        return [*more, *([f"all with {self.shared}"] if self.shared else []), *self.closing]
 
 
 def results_table(plan: Plan, jobs: Sequence[Job], outcomes: Mapping[str, Outcome]) -> Table:

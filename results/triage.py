@@ -50,6 +50,8 @@ class Triage:
 
     def step(self, moved: Mapping[str, Outcome]) -> bool:
         """Returns whether jobs were sent back to the queue."""
+        if len(self._jobs) < len(self._view.jobs):  # a search has added some
+            self._jobs = {job.name: job for job in self._view.jobs}
         for name, outcome in sorted(moved.items(), key=lambda item: item[1].started or 0):
             self._note(self._jobs[name], outcome)
         standing = self._view.standing

@@ -42,6 +42,21 @@ class RunView:
     def outcome(self, job: Job) -> Outcome:
         return self.outcomes.get(job.name) or Outcome()
 
+    def add_jobs(self, jobs: list[Job]) -> None:
+        """Save a search's new jobs, which must come before the ledger hears of them. Hold the run's lock."""
+        self.run.write_plan(self.plan, [*self.jobs, *jobs])
+        self._take_in(jobs)
+
+    def read_additions(self) -> None:
+        """Take in the jobs that a search has saved since the plan was read."""
+        saved = self.run.read_plan()[1]
+        if jobs := [job for job in saved if job.name not in self._names and job.stage in self.plan.stages]:
+            self._take_in(jobs)
+
+    def _take_in(self, jobs: list[Job]) -> None:
+        self.jobs = [*self.jobs, *jobs]
+        self._names.update(job.name for job in jobs)
+
     def _read_plan(self) -> None:
         self.plan, self.jobs = self.run.read_plan()
         self._names = {job.name for job in self.jobs}
@@ -56,6 +71,8 @@ class RunView:
         if not standing:
             return self._from_disk()
         self.standing, self._cursor = standing, cursor
+        if self.plan.search and (sum(standing.counts.values()) > len(self.jobs) or not moved.keys() <= self._names):
+            self.read_additions()
         moved = {name: outcome for name, outcome in moved.items() if name in self._names}
         self.outcomes.update(moved)
         if standing.done:

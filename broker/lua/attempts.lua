@@ -66,8 +66,10 @@ local function end_attempt(run, name, job, verdict, cause)
     if spent then cause = 'it lost its worker more often than max_lost (' .. run.max_lost .. ') allows' end
   end
   local cancel = job.cancel or run.cancelled
-  if verdict == 'succeeded' or verdict == 'pruned' then
+  if verdict == 'succeeded' then
     conclude(run, name, job, verdict)
+  elseif job.prune then
+    conclude(run, name, job, 'pruned', job.prune)
   elseif spent then
     conclude(run, name, job, 'failed', cause)
     if run.fail_fast then cancel_run(run, 'another job failed, and the run was to fail fast') end
@@ -87,6 +89,10 @@ function op.finish(a)
   if is_current(job, a) then
     if run.generation ~= a.generation then return 'replanned' end -- its metrics may have to be read again
     job.outcome = a.outcome
+    if a.most then
+      job.alone, run.crowded[job.stage] = true, math.min(a.most, run.crowded[job.stage] or a.most)
+      call('HSET', run.key, 'crowded', cjson.encode(run.crowded))
+    end
     end_attempt(run, a.job, job, a.verdict)
   end
   return job and job.token == a.token and job.state or false
@@ -106,7 +112,21 @@ local function renew(a, lease_s, worker)
   elseif job.members[worker] == true then
     call('ZADD', 'labq:leases', now + lease_s, member_lease(a, worker))
   end
-  return (job.cancel or run.cancelled) and 'cancel' or job.halted and 'halt' or 'go'
+  return (job.cancel or job.prune or run.cancelled) and 'cancel' or job.halted and 'halt' or 'go'
+end
+
+-- The running attempts, for a Flower that did not hear them start.
+function op.running()
+  local found = {}
+  for _, member in ipairs(call('ZRANGE', 'labq:leases', 0, -1)) do
+    local id, name = member:match('^([^/]+)/([^/]+)$')
+    local run = id and get_run(id)
+    local job = get_job(run, name)
+    if job and job.state == 'running' then
+      found[task_id(run, name, job.attempts)] = {name = run.task, kwargs = shown(run, name, job.attempts)}
+    end
+  end
+  return found
 end
 
 -- The time to look at a job has come: its lease ran out, or its message may be gone.

@@ -12,7 +12,7 @@
 -- labq:clock                 when a daemon last ticked
 -- labq:events                stream: "this run changed"
 -- labq:run:<id>              hash: settings, phase, secrets, "n:<state>" counts, "window:<stage>" counts, the consumer,
---                            and bars (worker -> why it gets no more of this run)
+--                            bars (worker -> why it gets no more of this run) and crowded (stage -> most jobs a card)
 -- labq:run:<id>:jobs         hash: job -> record (below)
 -- labq:run:<id>:specs        hash: job -> its spec, until it has succeeded
 -- labq:run:<id>:ready:<stage>  list: waiting jobs that depend on nothing more
@@ -22,8 +22,10 @@
 --
 -- A job's record: state, stage, attempts (started so far), needs (unmet dependencies), failures, lost, token (of the
 -- delivery that claimed it), cancel (a wish), drop (forget it when it ends), outcome (the worker's JSON, never parsed
--- here), cause (the ledger's own), and while it is queued: message, list, missing. A group across hosts also has
--- since (its seniority), members (worker -> true, then its report), meeting and halted.
+-- here), cause (the ledger's own), alone (it shares no card), and while it is queued: message, list, missing.
+-- A group across hosts also has since (its seniority), members (worker -> true, then its report), meeting and halted.
+--
+-- A search adds to these: `growing` in the run's hash while its consumer may add jobs, and `prune` (a wish) in a record.
 --
 -- Python's JSON (plans, specs, outcomes, secrets) is stored as text, since cjson rounds numbers and refuses NaN.
 
@@ -40,10 +42,10 @@ local runs = {}
 local function get_run(id)
   if runs[id] then return runs[id] end
   local key = 'labq:run:' .. id
-  local found = call('HMGET', key, 'settings', 'phase', 'generation', 'cancelled', 'bars')
+  local found = call('HMGET', key, 'settings', 'phase', 'generation', 'cancelled', 'bars', 'crowded')
   local readable, run = pcall(cjson.decode, found[1])
   if not readable then return nil end -- absent, or damaged: that must not stop other runs
-  run.bars = cjson.decode(found[5] or '{}')
+  run.bars, run.crowded = cjson.decode(found[5] or '{}'), cjson.decode(found[6] or '{}')
   run.id, run.key, run.phase, run.generation, run.cancelled = id, key, found[2], found[3], found[4]
   runs[id] = run
   return run
@@ -100,20 +102,44 @@ local function move(run, name, job, state)
   announce(run, name)
 end
 
+local function task_id(run, name, attempt)
+  local id = redis.sha1hex(run.id .. '/' .. name .. '/' .. attempt)
+  return table.concat({id:sub(1, 8), id:sub(9, 12), id:sub(13, 16), id:sub(17, 20), id:sub(21, 32)}, '-')
+end
+
+-- An attempt's arguments as Flower shows them. broker/attempts.py reads this back.
+local function shown(run, name, attempt)
+  local readable, spec = pcall(cjson.decode, call('HGET', run.key .. ':specs', name))
+  local params = {}
+  local function add(key, value) -- a value is its spelling and its data
+    if value then params[#params + 1] = key .. '=' .. (type(value[1]) == 'string' and value[1] or cjson.encode(value[1])) end
+  end
+  if readable and type(spec) == 'table' then
+    for key, value in pairs(spec.point or {}) do add(key, value) end
+    table.sort(params)
+    add('dataset', spec.dataset)
+    add('seed', spec.seed)
+  end
+  if run.fixed ~= '' then params[#params + 1] = run.fixed end
+  local text = table.concat(params, ', ')
+  if #text > 600 then text = text:sub(1, 600):gsub('[\192-\255][\128-\191]*$', '') .. '...' end -- whole characters
+  local form = "{'run': '%s', 'job': '%s', 'attempt': %d, 'params': '"
+  return form:format(run.label, name, attempt) .. text .. "', 'run_id': '" .. run.id .. "'}"
+end
+
 -- A Celery task message (protocol 2) in kombu's Redis envelope. Writing it here puts the message and the state that
 -- promises it in one atomic step. Each attempt has one task id, however often its message is sent.
 local function message_for(run, name, job)
   local attempt = job.attempts + 1
-  local id = redis.sha1hex(run.id .. '/' .. name .. '/' .. attempt)
-  id = table.concat({id:sub(1, 8), id:sub(9, 12), id:sub(13, 16), id:sub(17, 20), id:sub(21, 32)}, '-')
-  local kwargs = {version = VERSION, run = run.id, job = name, stage = job.stage, attempt = attempt}
+  local id = task_id(run, name, attempt)
+  local kwargs = {version = VERSION, run = run.id, job = name, stage = job.stage, attempt = attempt, alone = job.alone}
   return cjson.encode({
     ['content-type'] = 'application/json',
     ['content-encoding'] = 'utf-8',
     body = '[[],' .. cjson.encode(kwargs) .. ',{}]',
     headers = {
       lang = 'py', task = run.task, id = id, root_id = id, retries = 0, ignore_result = true, argsrepr = '()',
-      kwargsrepr = string.format("{'run': '%s', 'job': '%s', 'attempt': %d}", run.label, name, attempt),
+      kwargsrepr = shown(run, name, attempt),
     },
     properties = {
       correlation_id = id, delivery_tag = id, delivery_mode = 2, priority = run.priority,
@@ -184,6 +210,8 @@ local function release_children(run, name, job)
         child.needs = child.needs > 1 and child.needs - 1 or nil
         put_job(run, child_name, child)
         if not child.needs then make_ready(run, child_name, child) end
+      elseif job.state == 'pruned' then
+        conclude(run, child_name, child, 'pruned', job.cause)
       elseif run.cancelled and job.state == 'cancelled' then
         conclude(run, child_name, child, 'cancelled', run.cancelled)
       else
@@ -195,7 +223,7 @@ end
 
 -- Give a job its final state, with all that follows for other jobs.
 function conclude(run, name, job, state, cause)
-  job.cause, job.cancel, job.needs = cause, nil, nil
+  job.cause, job.cancel, job.prune, job.needs = cause, nil, nil, nil
   move(run, name, job, state)
   if state == 'succeeded' then call('HDEL', run.key .. ':specs', name) end
   release_children(run, name, job)
@@ -227,8 +255,12 @@ local function seal(run)
   run.beginning = false
 end
 
+local function is_growing(run)
+  return not run.cancelled and call('HGET', run.key, 'growing') == run.generation
+end
+
 local function is_done(run)
-  if run.phase == 'submitting' then return false end
+  if run.phase == 'submitting' or is_growing(run) then return false end
   for _, n in ipairs(call('HMGET', run.key, 'n:waiting', 'n:queued', 'n:running')) do
     if tonumber(n or 0) > 0 then return false end
   end

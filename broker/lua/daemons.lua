@@ -29,6 +29,7 @@ function op.tick(a)
       if run.phase == 'submitting' and tonumber(call('HGET', run.key, 'seal_by')) < now then seal(run) end
       reply.runs[id] = {
         queue = run.queue, stages = run.stages, cardless = run.cardless, phase = run.phase, generation = run.generation,
+        crowded = next(run.crowded) and run.crowded,
       }
     else
       call('SREM', 'labq:runs', id)

@@ -35,7 +35,8 @@ function op.open(a)
   if (call('HGET', key, 'phase') or 'finished') == 'finished' then call('HSET', key, 'opened', now) end
   call('HSET', key, 'generation', a.generation, 'settings', cjson.encode(a.settings), 'about', a.about,
     'secrets', a.secrets, 'phase', 'submitting', 'seal_by', now + a.lease_s)
-  call('HDEL', key, 'cancelled', 'sweep', 'remarks', 'bars')
+  call('HDEL', key, 'cancelled', 'sweep', 'remarks', 'bars', 'crowded')
+  if a.growing then call('HSET', key, 'growing', a.generation) end
   call('DEL', key .. ':refusals')
   local run = get_run(a.run)
   for _, each in ipairs(keys_of(run)) do call('PERSIST', each) end
@@ -61,6 +62,8 @@ local function schedule(run, new, job)
   put_job(run, new.name, job)
   if run.cancelled then
     conclude(run, new.name, job, 'cancelled', run.cancelled)
+  elseif parent == 'pruned' then
+    conclude(run, new.name, job, 'pruned', 'the job that it runs after was pruned')
   elseif FINAL[parent] and parent ~= 'succeeded' then
     conclude(run, new.name, job, 'skipped', 'the job that it runs after did not succeed')
   elseif not job.needs then
@@ -124,6 +127,26 @@ function op.cancel_job(a)
   return true
 end
 
+-- Jobs that are running are asked to stop, and end as pruned unless they succeed first.
+function op.prune_jobs(a)
+  local run = get_run(a.run)
+  for _, name in ipairs(a.jobs) do
+    local job = get_job(run, name)
+    if job and job.state == 'running' then
+      job.prune = a.cause
+      put_job(run, name, job)
+    elseif job and not FINAL[job.state] then
+      conclude(run, name, job, 'pruned', a.cause)
+    end
+  end
+  for _, stage in ipairs(run and run.stages or {}) do fill_window(run, stage) end
+end
+
+function op.stop_growing(a)
+  local run = get_run(a.run)
+  if run and run.generation == a.generation and call('HDEL', run.key, 'growing') == 1 then run.changed = true end
+end
+
 function op.cancel_run(a)
   local run = get_run(a.run)
   if not run or is_done(run) then return false end
@@ -155,6 +178,7 @@ function op.read(a)
     age_s = now - tonumber(fields[1]), sweeping = fields[2] ~= false, held = tonumber(fields[3] or 0) > now,
     remarks = fields[4], bars = run.bars, counts = {}, jobs = {}, read = 0,
   }
+  reply.growing = is_growing(run)
   for state in pairs(LEGAL) do reply.counts[state] = tonumber(call('HGET', run.key, 'n:' .. state) or 0) end
   if a.limit > 0 then
     local names = call('LRANGE', run.key .. ':changes', a.cursor, a.cursor + a.limit - 1)

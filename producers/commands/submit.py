@@ -14,6 +14,7 @@ from labq.commands import render_argv, render_kwargs
 from labq.errors import BadInput, ExitCode
 from labq.spec import Job, Json, Plan
 from producers import locate, resuming
+from producers.commands.completion import run_argument
 from producers.handle import Run
 from producers.planning import plan_grid, plan_train
 from producers.progress import Watcher, sum_up
@@ -83,7 +84,7 @@ def train(**given: Any) -> ExitCode:
 
 
 @click.command()
-@click.argument("run")
+@run_argument()
 @submit_options
 @_resnapshot
 def resume(run: str, **given: Any) -> ExitCode:
@@ -146,7 +147,7 @@ def see_through(run: Run, detach: bool) -> ExitCode:
 
 def show_plan(submission: Submission, as_json: bool) -> ExitCode:
     snapshot = check_source(submission)
-    for note in submission.notes:
+    for note in (*submission.notes, *submission.faults):
         say(note)
     jobs = submission.jobs
     if destination := submission.destination:

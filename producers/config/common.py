@@ -32,6 +32,7 @@ class Project:
     def __init__(self, document: Document, config: Common, *, check_files: bool = True) -> None:
         self.document, self.config, self.check_files = document, config, check_files
         self.notes: list[str] = []
+        self.faults: list[str] = []
         self._resolved = without_anchor_holders(document, type(config)).root
         self.config_dir = document.path.parent if document.path else Path.cwd()
         self.name = config.name or run_name(document.path.stem if document.path else "run")
@@ -53,6 +54,10 @@ class Project:
 
     def note(self, key: Key, message: str) -> None:
         self.notes.append(self.document.note(key, message))
+
+    def fault(self, key: Key, message: str) -> None:
+        """Bad input that a dry run can do with."""
+        self.faults.append(self.document.note(key, message))
 
     def find(self, key: Key, spelt: str) -> Path:
         """A file that the producer itself needs: from `source`, or else beside the config."""
@@ -85,6 +90,7 @@ class Project:
             retries=config.retries,
             max_lost=config.max_lost,
             fail_fast=config.fail_fast,
+            warm=config.warm == "auto",
         )
         frozen = config.snapshot.enabled
         parts["track"] = config.track.to_json() if config.track else {}
@@ -111,6 +117,7 @@ class Project:
             env=config.env,
             mail=mail,
             notes=list(dict.fromkeys(self.notes)),
+            faults=self.faults,
         )
 
     def _find_python(self) -> str:

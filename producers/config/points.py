@@ -27,18 +27,18 @@ def check_parameters(document: Document, config: Grid) -> None:
     has_datasets = config.datasets or any(stage.datasets for stage in config.stages.values())
     taken = {name for name, given in (("seed", config.seeds), ("dataset", has_datasets)) if given}
     seen: dict[str, str] = {}
-    for section in ("grid", "zip", "params"):
-        is_free = section == "params" and not has_command
-        for name in getattr(config, section):
+    for section, names in config.parameters().items():
+        is_free = section == ("params",) and not has_command
+        for name in names:
             if name in (taken if is_free else reserved):
                 remedy = f"Use the `{name}s` key." if name in ("seed", "dataset") else "Rename the parameter."
-                raise document.error([section, name], f"{{{name}}} is a built-in placeholder. {remedy}")
+                raise document.error([*section, name], f"{{{name}}} is a built-in placeholder. {remedy}")
             if not is_free and not re.fullmatch(r"[^\s=:{}]+", name):
                 message = "a parameter's name holds no space, brace, `=` or `:`. Write `name: value`, with a space."
-                raise document.error([section, name], message)
+                raise document.error([*section, name], message)
             if name in seen:
-                raise document.error([section, name], f"this parameter is in `{seen[name]}` too. Keep one.")
-            seen[name] = section
+                raise document.error([*section, name], f"this parameter is in `{seen[name]}` too. Keep one.")
+            seen[name] = ".".join(section)
     for name, values in config.zip.items():
         first, count = next((other, len(column)) for other, column in config.zip.items())
         if len(values) != count:

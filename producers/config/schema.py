@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, field_validator, model_validator
 
+from labq.spec import AUTO
 from labq.values import Value
 from producers.config import fields
 from producers.config.document import clip
@@ -32,6 +33,7 @@ from producers.config.fields import (
 )
 from producers.config.groups import DdpKeys
 from producers.config.messages import BadKey, Section
+from producers.config.search import SearchKeys
 from producers.config.splitting import read_command
 
 MAX_RUN_NAME = 60
@@ -74,17 +76,10 @@ class ResourceKeys(Section):
     synonyms: ClassVar = {"memory": "gpu_memory", "num_gpus": "gpus", "cores": "cpus", "devices": "gpu_ids"}
 
     gpus: Annotated[int, whole(0)] | None = None
-    per_gpu: Annotated[int, whole(1)] | None = None
+    per_gpu: Annotated[int, whole(1, auto=AUTO)] | None = None
     gpu_memory: Bytes | None = None
     gpu_ids: GpuIds | None = None
     cpus: Annotated[int, whole(1)] | None = None
-
-    @field_validator("per_gpu", mode="before")
-    @classmethod
-    def _refuse_auto(cls, raw: Any) -> Any:
-        if str(raw) == "auto":
-            raise ValueError("this version of labq does not support `auto` yet. Give a number.")
-        return raw
 
 
 class SnapshotKeys(Section):
@@ -148,7 +143,7 @@ class TrackKeys(Section):
 class Common(Section):
     """The keys of every config."""
 
-    planned: ClassVar = ("warm", "search", "slurm")
+    planned: ClassVar = ("slurm",)
     synonyms: ClassVar = {
         **{name: f"resources.{name}" for name in ResourceKeys.model_fields},
         **{"cmd": "command", "script": "command", "program": "command", "sweep": "grid", "email": "mail"},
@@ -168,6 +163,7 @@ class Common(Section):
     retries: Annotated[int, whole(0)] = 0
     max_lost: Annotated[int, whole(0)] = 3
     fail_fast: Flag = False
+    warm: Annotated[str, choice("auto", "false", true="auto", yes="auto", on="auto", no="false", off="false")] = "auto"
     track: TrackKeys | None = None
     mail: MailKeys | None = None
 
@@ -263,7 +259,7 @@ class StageKeys(WorkKeys):
 
 class Grid(WorkKeys, Common):
     planned: ClassVar = Common.planned
-    synonyms: ClassVar = Common.synonyms
+    synonyms: ClassVar = {**Common.synonyms, "prune": "search.prune", "space": "search.space"}
 
     grid: dict[str, SomeValues] = {}
     zip: dict[str, SomeValues] = {}
@@ -275,6 +271,13 @@ class Grid(WorkKeys, Common):
     harmonic: dict[str, OneOrMore[Text]] = {}
     maximize: Text | None = None
     minimize: Text | None = None
+    search: SearchKeys | None = None
+
+    def parameters(self) -> dict[tuple[str, ...], list[str]]:
+        """Their names, by the key of each section that has some."""
+        space = self.search.space if self.search else {}
+        sections = {("grid",): self.grid, ("zip",): self.zip, ("search", "space"): space, ("params",): self.params}
+        return {key: list(section) for key, section in sections.items()}
 
     @field_validator("seeds")
     @classmethod

@@ -16,6 +16,7 @@ from producers.config.fields import unexpand
 from producers.config.groups import DdpKeys
 from producers.config.reader import read_text
 from producers.config.schema import Grid, MetricKeys, StageKeys, WorkKeys
+from producers.config.search import PruneKeys
 from producers.config.template import cut_template
 
 _MISSING = {
@@ -31,7 +32,7 @@ class Stages:
     def __init__(self, project: Project, config: Grid, *, is_training: bool = False) -> None:
         self._is_training = is_training
         self._project, self._config, self._error = project, config, project.document.error
-        self._parameters = [*config.grid, *config.zip, *config.params]
+        self._parameters = [name for names in config.parameters().values() for name in names]
         self._written = self._read()
         self._used: dict[str, set[str]] = {}
         self._datasets_from: dict[str, Key] = {}
@@ -180,10 +181,10 @@ class Stages:
                 raise self._error([*self.key(name), "template"], "nothing uses it. Put {config} in the command.")
         if config.template and "config" not in used:
             raise self._error(["template"], "nothing uses it. Put {config} in a command.")
-        for section in ("grid", "zip"):
-            for name in getattr(config, section):
-                if name not in used:
-                    raise self._error([section, name], _unused(name))
+        for section, names in config.parameters().items():
+            for name in names:
+                if name not in used and section != ("params",):
+                    raise self._error([*section, name], _unused(name))
         for name in config.params:
             if name not in used:
                 self._project.note(["params", name], "no command uses this parameter.")
@@ -212,13 +213,14 @@ class Stages:
             means[name] = [self._column(key, member, ()) for member in members]
         return means
 
-    def goal(self) -> Goal | None:
-        config = self._config
+    def goal(self, own: PruneKeys | None = None, at: Key = ()) -> Goal | None:
+        """The config's, or that of the section at `at`."""
+        config = own or self._config
         if config.maximize is not None and config.minimize is not None:
-            raise self._error(["minimize"], "give `maximize` or `minimize`, not both.")
+            raise self._error([*at, "minimize"], "give `maximize` or `minimize`, not both.")
         for key, name in (("maximize", config.maximize), ("minimize", config.minimize)):
             if name is not None:
-                return Goal(self._column([key], name, config.harmonic), maximize=key == "maximize")
+                return Goal(self._column([*at, key], name, self._config.harmonic), maximize=key == "maximize")
         return None
 
     def _column(self, key: Key, name: str, derived: Iterable[str]) -> str:

@@ -1,0 +1,74 @@
+"""Handing a point to a script in the ways of W&B's agent: the macros of `command`, and `wandb.config`. Private.
+
+A stage from a W&B sweep file has the style `wandb`. Its template is the file that `wandb.init` reads, and its `paths`
+say where each parameter stands in a nested config.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from labq.spec import MAIN_STAGE, Job, Json, Plan
+
+STYLE = "wandb"
+CONFIG_VARIABLE = "WANDB_SWEEP_PARAM_PATH"
+JSON_FILE = "${args_json_file}"
+
+_FOR_EACH: dict[str, Callable[[str, Any], list[str]]] = {
+    "${args}": lambda name, value: [f"--{name}={value}"],
+    "${args_no_equals}": lambda name, value: [f"--{name}", str(value)],
+    "${args_no_hyphens}": lambda name, value: [f"{name}={value}"],
+    "${args_no_boolean_flags}": lambda name, value: (
+        [f"--{name}"] * value if isinstance(value, bool) else [f"--{name}={value}"]
+    ),
+    "${args_append_hydra}": lambda name, value: [f"+{name}={value}"],
+    "${args_override_hydra}": lambda name, value: [f"++{name}={value}"],
+}
+MACROS = (*_FOR_EACH, "${args_json}", JSON_FILE)
+
+
+def is_sweep(plan: Plan) -> bool:
+    return MAIN_STAGE in plan.stages and plan.stages[MAIN_STAGE].args_style == STYLE
+
+
+def nest(plan: Plan, items: Mapping[str, Any]) -> Json:
+    """What stands under the parameters' dotted names, in the shape of the sweep file and sorted as W&B sorts it."""
+    return nested((plan.stages[MAIN_STAGE].template or {})["paths"], items)
+
+
+def nested(paths: Mapping[str, list[str]], items: Mapping[str, Any]) -> Json:
+    root: Json = {}
+    for name in sorted(items, key=paths.__getitem__):
+        *parents, leaf = paths[name]
+        branch = root
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
+        branch[leaf] = items[name]
+    return root
+
+
+def config_of(plan: Plan, job: Job) -> Json:
+    """What the job finds in `wandb.config`."""
+    return nest(plan, {name: as_sent(data) for name, data in plan.data_of(job).items()})
+
+
+def as_sent(data: Any) -> Any:
+    """A value as it comes back from W&B's server, whose JSON makes 5.0 a 5."""
+    if isinstance(data, dict):
+        return {key: as_sent(item) for key, item in data.items()}
+    if isinstance(data, list):
+        return list(map(as_sent, data))
+    return int(data) if isinstance(data, float) and data.is_integer() and abs(data) < 2**53 else data
+
+
+def expand(macro: str, plan: Plan, job: Job, config_file: str) -> list[str]:
+    config = config_of(plan, job)
+    if macro in _FOR_EACH:
+        return [argument for name, value in config.items() for argument in _FOR_EACH[macro](name, value)]
+    return [json_file(config_file) if macro == JSON_FILE else json.dumps(config)]
+
+
+def json_file(config_file: str) -> str:
+    return config_file.removesuffix(".yaml") + ".json"

@@ -1,0 +1,183 @@
+"""The consumer's part in a search: asking for points as slots come free, and pruning.
+
+All that it holds follows from the run directory and the ledger, so another consumer can take over at any moment.
+"""
+
+from __future__ import annotations
+
+import math
+import socket
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+
+from labq.spec import Job, Outcome
+from labq.states import State
+from labq.sweep import Sweep
+from results.search.best import closing_lines, write_best
+from results.search.library import REMEDY, has_optuna
+from results.search.pruning import Pruner
+from results.search.sampling import Lesson, next_points
+from results.search.trials import Trial, as_loss, trials_of
+from results.summing import Summing
+from results.tables import Brief
+from results.view import RunView
+
+_PRUNE_EVERY_S = 0.1
+
+
+class Searching(Summing):
+    def __init__(self, view: RunView) -> None:
+        super().__init__(view)
+        assert view.plan.search
+        self._search = view.plan.search
+        self._jobs: list[Job] = []
+        self._trials: list[Trial] = []
+        self._trial_of: dict[str, Trial] = {}  # by job
+        self._open: dict[str, Trial] = {}  # by id: those that have started, until their end has been taken in
+        self._losses: dict[str, float] = {}  # of the points whose every job succeeded
+        self._may_have_unsent = True
+        self._has_met_target = False
+
+    @property
+    def pause_s(self) -> float:
+        return _PRUNE_EVERY_S if self._search.prune and self._open else super().pause_s
+
+    def planned(self) -> int:
+        if not self._search.grows or not (self.view.standing and self.view.standing.growing):
+            return len(self.view.jobs)
+        return max(len(self.view.jobs), self._search.points * len(self._sweep.jobs({})))
+
+    def table(self, limit: int = 20) -> Brief | None:
+        table = super().table(min(limit, 10))
+        return table and replace(table, closing=closing_lines(self.view))
+
+    def conclude(self) -> dict[str, Outcome]:
+        write_best(self.view)
+        return {}
+
+    def advance(self, moved: Mapping[str, Outcome]) -> None:
+        view, standing = self.view, self.view.standing
+        assert view.ledger and standing
+        self._index()
+        self._open |= {trial.id: trial for name in moved if (trial := self._trial_of.get(name))}
+        if standing.phase != "live" or standing.cancelled or standing.done:
+            return
+        if (self._search.prune or standing.growing) and not self._has_optuna:
+            view.ledger.cancel_run(view.id, f"the consumer on {socket.gethostname()} has no Optuna. {REMEDY} there")
+            return
+        for trial in list(self._open.values()):
+            self._look_at(trial)
+        if self._has_met_target:
+            self._wind_down()
+        elif standing.growing and (self._may_have_unsent or self._is_short()):
+            self._grow(standing.generation)
+
+    @cached_property
+    def _has_optuna(self) -> bool:
+        return has_optuna()
+
+    @cached_property
+    def _pruner(self) -> Pruner | None:
+        return self._search.prune and Pruner(self.view.run, self.plan, self._search.prune)
+
+    @cached_property
+    def _sweep(self) -> Sweep:
+        return Sweep(self.plan, self._search.datasets, self._search.seeds)
+
+    def _index(self) -> None:
+        if self._jobs is not self.view.jobs:
+            is_first, self._jobs = not self._jobs, self.view.jobs
+            self._trials = trials_of(self._jobs)
+            self._trial_of = {job.name: trial for trial in self._trials for job in trial.jobs}
+            if is_first:
+                self._open = {trial.id: trial for trial in self._trials}
+
+    def _look_at(self, trial: Trial) -> None:
+        outcomes, target = self.view.outcomes, self._search.target
+        states, cause = trial.states(outcomes), self._pruner and self._pruner.judge(trial, outcomes)
+        if cause or State.PRUNED in states:  # the latter when a resume has given a pruned point more jobs
+            self._prune(trial, cause or "its point had been pruned")
+        if (score := trial.score(self.plan, outcomes)) and score.mean is not None:
+            self._losses[trial.id] = as_loss(self.plan, score.mean)
+            self._has_met_target |= target is not None and self._losses[trial.id] <= as_loss(self.plan, target)
+        if State.RUNNING not in states:  # its next move opens it again
+            del self._open[trial.id]
+
+    def _prune(self, trial: Trial, cause: str) -> None:
+        assert self.view.ledger
+        if names := [job.name for job in trial.jobs if not self.view.outcome(job).state.is_final]:
+            self.view.ledger.prune_jobs(self.view.id, names, cause)
+
+    def _wind_down(self) -> None:
+        """Points that have begun may finish."""
+        view, standing = self.view, self.view.standing
+        assert view.ledger and standing
+        if standing.counts[State.WAITING] or standing.counts[State.QUEUED]:
+            for trial in self._trials:
+                if not trial.has_started(view.outcomes):
+                    self._prune(trial, "another point had reached the target")
+        if standing.growing:
+            view.ledger.stop_growing(view.id, standing.generation)
+
+    def _is_short(self) -> bool:
+        return len(self._trials) >= self._search.points or self._shortfall() > 0
+
+    def _shortfall(self) -> int:
+        """How many more jobs should stand ready. Few, since a point that is asked for later knows more."""
+        view = self.view
+        assert view.standing
+        waiting = (job for job in view.jobs if view.outcome(job).state in (State.WAITING, State.QUEUED))
+        ready = sum(not job.after or view.outcomes.get(job.after, Outcome()).state.is_good for job in waiting)
+        return 1 + view.standing.counts[State.RUNNING] // 4 - ready
+
+    def _grow(self, generation: str) -> None:
+        view, ledger = self.view, self.view.ledger
+        assert ledger
+        with view.run.lock():  # against a resume, and a consumer that was given up for dead
+            now = ledger.standing(view.id)
+            if not now or (now.generation, now.phase) != (generation, "live"):
+                return
+            view.read_additions()
+            self._index()
+            if self._may_have_unsent:
+                known = ledger.changes(view.id, 0)[1]
+                unsent = (job for job in view.jobs if job.name not in known)
+                ledger.put_jobs(view.id, ((job, _revised(view.run.job(job.name).stored_outcome())) for job in unsent))
+            jobs, has_more = self._draw()
+            self._may_have_unsent = True
+            if jobs:
+                view.add_jobs(jobs)
+                ledger.put_jobs(view.id, ((job, _revised(view.run.job(job.name).stored_outcome())) for job in jobs))
+            self._may_have_unsent = False
+            if not has_more:
+                ledger.stop_growing(view.id, generation)
+
+    def _draw(self) -> tuple[list[Job], bool]:
+        """The jobs of the next points, and whether there may be more."""
+        jobs: list[Job] = []
+        left, wanted = self._search.points - len(self._trials), self._shortfall()
+        points = next_points(self._search, [trial.point for trial in self._trials], self._lessons())
+        while left > 0 and wanted > 0:
+            if (point := next(points, None)) is None:
+                return jobs, False
+            own = self._sweep.jobs(point)
+            jobs += own
+            left, wanted = left - 1, wanted - sum(not job.after for job in own)
+        return jobs, left > 0
+
+    def _lessons(self) -> Iterator[Lesson]:
+        """A point that failed is left out: that may have been the host's fault."""
+        for trial in self._trials:
+            states, loss = trial.states(self.view.outcomes), self._losses.get(trial.id)
+            marks = self._pruner.marks.get(trial.id) if self._pruner else None
+            step = None
+            if State.PRUNED in states and marks and self._search.prune:
+                loss, step = marks[-1].loss(self._search.prune), marks[-1].step
+            if State.PRUNED in states or not states & {State.FAILED, State.CANCELLED, State.SKIPPED}:
+                yield Lesson(trial.point, None if loss is None or math.isnan(loss) else loss, step)
+
+
+def _revised(stored: Outcome) -> Outcome:
+    """A job that is new to the ledger may have a past on disk, if a resume once took it out."""
+    return stored if stored.state.is_good else Outcome(attempts=stored.attempts)
