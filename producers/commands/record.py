@@ -45,6 +45,8 @@ def record(config: str | None, resume: str | None, overwrite: bool, **given: Any
         raise BadInput("--resume keeps what is recorded, and --overwrite removes it. Give one of the two.")
     if not config and resume and os.path.isfile(resume):
         config, resume = resume, LATEST
+    if resume and os.sep in resume and not os.path.exists(resume):
+        raise BadInput(f"There is no {resume}. Give a dataset's folder, or a run's.")
     if resume and os.path.isdir(resume) and not RunDir(Path(resume)).is_run():
         folder = DatasetDir(resume)
         if not config:
