@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from celery import Celery
+from kombu.utils.url import parse_url
 
 from broker.ledger import PRIORITIES, SEPARATOR
 from labq.spec import Policy
@@ -37,6 +38,7 @@ def make_app(url: str) -> Celery:
         worker_enable_prefetch_count_reduction=False,
         worker_send_task_events=True,
     )
-    if url.startswith("rediss://") and "ssl_cert_reqs" not in url:
-        app.conf.broker_use_ssl = {"ssl_cert_reqs": "required"}  # kombu's default is to trust any certificate
+    if url.startswith("rediss://"):
+        # kombu's default is to trust any certificate, and Flower's Broker page does not read a URL's options.
+        app.conf.broker_use_ssl = {"ssl_cert_reqs": "required", **parse_url(url).get("ssl", {})}
     return app

@@ -28,6 +28,8 @@ def client_for(url: str) -> redis.Redis:
         # A password with a bare / ? or # ends the authority early, and would be shown as if it were the address.
         if "@" in (parts.path if parts.netloc else "") + parts.query + parts.fragment:
             raise ValueError
+        if "password" in parse_qs(parts.query):  # redis-py would take it, and kombu would show it in a traceback
+            raise ValueError
         if parts.scheme == "redis+socket":
             database = parse_qs(parts.query).get("virtual_host", ["0"])[0]
             url = f"unix://{parts.netloc}{parts.path}?db={int(database)}"

@@ -11,10 +11,16 @@ from labq.errors import NoBroker
 
 
 def redis_warnings(ledger: Ledger) -> list[str]:
+    return redis_risks(ledger) or []
+
+
+def redis_risks(ledger: Ledger) -> list[str] | None:
     """Each names a way to lose the ledger, and the remedy. INFO is asked, since hosted servers refuse CONFIG."""
     info: Any = {}
     with suppress(NoBroker), reaching(ledger.url):  # an ACL may deny it
         info = ledger.redis.info()
+    if not info:
+        return None
     warnings = []
     if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
         warnings.append(

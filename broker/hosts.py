@@ -17,6 +17,9 @@ class Card:
     memory: int  # bytes
     taken: int = 0  # bytes that are not ours to book, such as a desktop's
     unusable: str | None = None  # why no job may start on it now
+    # Only to be shown, and None where the card does not say.
+    used: int | None = field(default=None, compare=False)  # bytes, by whomever
+    utilisation: int | None = field(default=None, compare=False)  # percent
 
     def is_named(self, name: str) -> bool:
         """CUDA also accepts the beginning of a UUID."""

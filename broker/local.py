@@ -50,7 +50,8 @@ def has_data() -> bool:
 
 def start_redis() -> None:
     """Start Redis unless it runs, and wait until it answers. Call with the lock held."""
-    _make_private(socket_path().parent)
+    for folder in {settings.home(), socket_path().parent}:
+        _make_private(folder)
     if not is_up():
         data = settings.home() / "redis"
         data.mkdir(exist_ok=True)

@@ -20,11 +20,19 @@ VERBS = {
     "run": "single",
     "call": "single",
     "resume": "submit",
+    "init": "authoring",
     "status": "status",
+    "watch": "watch",
+    "logs": "logs",
     "report": "report",
     "verify": "record",
     "cancel": "control",
+    "workers": "workers",
+    "doctor": "doctor",
+    "flower": "flower",
     "down": "control",
+    "schema": "authoring",
+    "completion": "completion",
 }
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 80}
 

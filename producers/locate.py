@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from broker import ondemand, settings
+from broker import cluster, ondemand, settings
 from labq.errors import BadInput, MachineFault
 from labq.files import write_text
 from labq.spec import Job
 from producers.terminal import short_path
 from results.rundir import RunDir
+from results.view import RunView
 
 
 def remember(root: Path) -> None:
@@ -57,6 +58,17 @@ def find_run(text: str, roots: Sequence[Path] | None = None) -> RunDir:
     near = difflib.get_close_matches(text, [_name(run) for run in runs], n=1)
     advice = f"Did you mean {near[0]}?" if near else "Give a run directory, or see `labq status`."
     raise BadInput(f"There is no run {text} in {where}. {advice}")
+
+
+def latest_run() -> RunDir:
+    if not (runs := known_runs()):
+        raise BadInput("There is no run here. Give a run directory, or see `labq status`.")
+    return max(runs, key=lambda run: (run.info.stat().st_mtime, run.number))
+
+
+def view_of(run: RunDir) -> RunView:
+    """Not yet refreshed. A finished run needs no broker."""
+    return RunView(run, None if run.finished.exists() else cluster.connect_if_used())
 
 
 def find_job(run: RunDir, text: str) -> Job:

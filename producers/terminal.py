@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import shlex
+import shutil
 import sys
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+from results.logs import shorten
+
+_GAP = "  "
 
 
 def say(text: str) -> None:
@@ -18,7 +25,33 @@ def short_path(path: Path, *, quoted: bool = False) -> str:
     return shlex.quote(text) if quoted else text
 
 
+def screen_width() -> int | None:
+    """None in a pipe, where a row stays whole and on one line, unless COLUMNS is set."""
+    return max(20, shutil.get_terminal_size().columns) if sys.stdout.isatty() or "COLUMNS" in os.environ else None
+
+
+def wrapped(text: str, width: int | None, first: str = "", rest: str = "") -> list[str]:
+    """A path or a command is never broken at a hyphen."""
+    text = shorten(text, 2000)
+    if not width:
+        return [first + text]
+    return textwrap.wrap(text, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
+
+
+def columns(header: Sequence[str], rows: Sequence[Sequence[str]], width: int | None) -> Iterator[str]:
+    """A table's lines. To fit, a long last cell moves below its row, and other cells lose their middle."""
+    table = [[shorten(cell, 2000) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)][:-1]
+    while width and sum(widths) + len(_GAP) * len(widths) + len(header[-1]) > width and max(widths, default=0) > 4:
+        widths[widths.index(max(widths))] -= 1
+    for *cells, last in table:
+        start = "".join(shorten(cell, room).ljust(room) + _GAP for cell, room in zip(cells, widths, strict=True))
+        if not width or len(start) + len(last) <= width:
+            yield (start + last).rstrip()
+        else:
+            yield start.rstrip()
+            yield from wrapped(last, width, "    ", "    ")
+
+
 def print_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    for row in (header, *rows):
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    print(*columns(header, rows, screen_width()), sep="\n", flush=True)

@@ -84,6 +84,19 @@ def deliver(message: EmailMessage, mail: Mail, environ: Mapping[str, str]) -> No
         raise MailError(f"{server} refused {_refusals(refused, server)}. The other recipients have the mail.")
 
 
+def probe(mail: Mail, environ: Mapping[str, str]) -> Server:
+    """Connect and log in as `deliver` would, and send nothing."""
+    server = choose_server(mail, environ)
+    try:
+        context = _trust(environ)
+        with closing(_connect(server, context)) as session:
+            _secure(session, server, context)
+            _log_in(session, server)
+    except (OSError, ValueError) as error:
+        raise _explain(error, server) from None
+    return server
+
+
 def _from_environment(to: list[str], environ: Mapping[str, str]) -> Mail:
     host, port, username, sender, tls = (
         environ.get(f"LABQ_SMTP_{key}", "").strip() or None for key in ("HOST", "PORT", "USERNAME", "FROM", "TLS")

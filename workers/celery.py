@@ -8,14 +8,17 @@ import time
 from contextlib import suppress
 from typing import Any, NoReturn
 
+import click
 from celery import signals
 from celery.exceptions import Ignore
+from celery.worker.control import inspect_command
 
 from broker import cluster
 from broker.app import make_app
 from broker.ledger import TASKS, VERSION, Ticket, Verdict
 from labq.errors import JobFailed, LabqError
-from workers import hooks
+from labq.states import State
+from workers import checkup, hooks
 from workers.dispatch import Handled
 from workers.worker import Worker
 
@@ -37,6 +40,17 @@ app.conf.update(worker_pool="workers.hooks:Pool", worker_consumer="workers.hooks
 app.steps["worker"].add(hooks.Life)
 app.steps["consumer"].add(hooks.Gate)
 
+if (_command := click.get_current_context(silent=True)) and _command.invoked_subcommand == "flower":
+    from workers import flower
+
+    flower.install(ledger, _give_up)
+
+
+@inspect_command()  # type: ignore[untyped-decorator]
+def labq_checkup(_: Any, **asked: str) -> dict[str, Any]:
+    """For `labq doctor`."""
+    return checkup.report(app.labq_worker.id, **asked)
+
 
 @signals.worker_init.connect  # type: ignore[untyped-decorator]
 def _size_up(sender: Any, **_: Any) -> None:
@@ -57,7 +71,10 @@ def _run_attempt(task: Any, version: int, **message: Any) -> dict[str, float]:
     handled: Handled | None = hooks.current.dispatcher.handle(hooks.current.delivery, Ticket(**message))
     if handled is None:
         raise Ignore  # the same task id comes again, here or elsewhere, unless this was a duplicate
-    if handled.state is None or handled.verdict is Verdict.STOPPED:
+    if handled.state is State.PRUNED:
+        task.send_event("task-pruned", result=repr(handled.outcome.metrics), retry=False)
+        raise Ignore
+    if handled.state is None or handled.verdict in (Verdict.STOPPED, Verdict.CROWDED):
         with suppress(Exception):  # the broker may be away, and the event is only for Flower
             task.send_event("task-revoked", terminated=True, signum=None, expired=False, retry=False)
         raise Ignore
@@ -67,4 +84,4 @@ def _run_attempt(task: Any, version: int, **message: Any) -> dict[str, float]:
 
 
 for _name in TASKS.values():
-    app.task(_run_attempt, name=_name, bind=True, throws=(JobFailed,), typing=False)
+    app.task(_run_attempt, name=_name, bind=True, throws=(JobFailed,), typing=False, Request=hooks.Unrevokable)

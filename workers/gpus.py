@@ -32,6 +32,15 @@ class _User:
     computes: bool
 
 
+@dataclass(frozen=True)
+class Load:
+    """A card's use at one moment, by whomever."""
+
+    memory: int  # bytes
+    busy: float | None  # the share of the last moments in which a kernel ran; None where the card does not say
+    is_exclusive: bool  # its compute mode admits one process only
+
+
 class Gpus:
     """The cards that this worker may use. With no driver there are none, and `absence` says why."""
 
@@ -84,6 +93,17 @@ class Gpus:
         """The cards as they are now. `ours` are the UUIDs on which a job of ours runs, or did a moment ago."""
         return [self._read(card, card.uuid in ours) for card in self.cards]
 
+    def load(self, uuid: str) -> Load | None:
+        """None if the card does not answer."""
+        handle, busy, is_exclusive = self._handles[uuid], None, False
+        with suppress(pynvml.NVMLError):
+            busy = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100
+        with suppress(pynvml.NVMLError):
+            is_exclusive = pynvml.nvmlDeviceGetComputeMode(handle) != pynvml.NVML_COMPUTEMODE_DEFAULT
+        with suppress(pynvml.NVMLError):
+            return Load(_memory(handle)[1], busy, is_exclusive)
+        return None
+
     def _read(self, card: Card, ours: bool) -> Card:
         handle = self._handles[card.uuid]
         try:
@@ -91,6 +111,9 @@ class Gpus:
             users = {user.pid: user for kind in ("Graphics", "Compute") for user in _users(handle, kind)}
         except pynvml.NVMLError as error:
             return replace(card, unusable=f"does not answer ({error})")
+        card = replace(card, used=used)
+        with suppress(pynvml.NVMLError):
+            card = replace(card, utilisation=pynvml.nvmlDeviceGetUtilizationRates(handle).gpu)
         # In a container NVML's pids are the host's. On a card of ours, a pid that we cannot see is presumably our job.
         others = [user for user in users.values() if not (ours and _may_be_ours(user.pid))]
         unlisted = 0 if ours else max(0, used - sum(user.memory for user in users.values()))

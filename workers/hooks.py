@@ -15,6 +15,7 @@ from celery.concurrency.base import apply_target
 from celery.concurrency.thread import ApplyResult, TaskPool
 from celery.worker import state
 from celery.worker.consumer import Consumer
+from celery.worker.request import Request
 
 from workers.dispatch import Dispatcher
 from workers.worker import Worker
@@ -103,6 +104,13 @@ def _despite_outage(callback: Callable[..., Any] | None) -> Callable[..., None]:
             logger.debug("could not announce a task: %r", error)
 
     return call
+
+
+class Unrevokable(Request):  # type: ignore[misc]
+    """Celery drops a revoked id for hours, but the ledger sends that id again until its job starts or is cancelled."""
+
+    def revoked(self) -> bool:
+        return False
 
 
 class QuietConsumer(Consumer):  # type: ignore[misc]

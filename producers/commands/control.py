@@ -7,17 +7,22 @@ import click
 from broker import cluster, settings, teardown
 from labq.errors import BadInput
 from producers import locate
+from producers.commands.completion import job_argument, run_argument
 from producers.terminal import say, short_path
 from results.view import RunView
 
 
 @click.command()
-@click.argument("run")
-@click.argument("job", required=False)
+@run_argument()
+@job_argument
 def cancel(run: str, job: str | None) -> None:
     """Cancel a run, or one of its jobs. A resume runs them again.
 
     Running jobs get SIGTERM, and SIGKILL after their `grace`.
+
+    \b
+      labq cancel 3
+      labq cancel 3 lr-1e-2_seed-1
     """
     view = RunView(locate.find_run(run), cluster.connect_if_used())
     where = short_path(view.run.path)
@@ -40,5 +45,8 @@ def down() -> None:
 
     Runs that need it are cancelled, and can be resumed. Redis stays while a
     worker or Flower that you started is attached.
+
+    \b
+      labq down
     """
     teardown.take_down(say)

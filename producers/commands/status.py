@@ -5,16 +5,19 @@ from __future__ import annotations
 import json
 import math
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from broker import cluster
 from broker.ledger import Ledger
-from labq.errors import LabqError
+from labq.errors import BadInput, LabqError, NoBroker
 from labq.spec import Job, Json, Outcome
 from labq.states import State
 from producers import locate
+from producers.commands.completion import run_argument
+from producers.glance import glance
 from producers.handle import status_of
 from producers.placement import why_waiting
 from producers.terminal import print_columns, say, short_path
@@ -23,21 +26,38 @@ from results.outputs import read_finished, spell_counts
 from results.rundir import RunDir
 from results.view import RunView
 
+_MANY = 200
+_STATES = click.Choice([state.value for state in State])
+
 
 @click.command()
-@click.argument("run", required=False)
+@run_argument(required=False)
+@click.option("--all", "every", is_flag=True, help=f"List every job, even of a run with over {_MANY}.")
+@click.option("--state", "states", multiple=True, type=_STATES, metavar="STATE", help="Only jobs in this state.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def status(run: str | None, as_json: bool) -> None:
+def status(run: str | None, every: bool, states: Sequence[str], as_json: bool) -> None:
     """List the runs, or the jobs of RUN and why each waits.
 
     RUN is a run directory, or its number or name under the output root.
+
+    \b
+      labq status
+      labq status 3 --state failed
     """
     found = locate.find_run(run) if run else None
-    ledger = cluster.connect_if_used()
-    if found:
-        _show_jobs(RunView(found, ledger), as_json)
-    else:
-        _show_runs(ledger, as_json)
+    if not found and states:
+        raise BadInput("--state picks among the jobs of one run. Name it: labq status RUN --state STATE.")
+    if not found:
+        _show_runs(cluster.connect_if_used(), as_json)
+        return
+    try:
+        ledger = cluster.connect_if_used()
+    except NoBroker:
+        if not found.finished.exists():
+            raise
+        ledger = None
+    if every or states or as_json or not _show_outline(found, ledger):
+        _show_jobs(RunView(found, ledger), states, as_json)
 
 
 def _show_runs(ledger: Ledger | None, as_json: bool) -> None:
@@ -80,14 +100,36 @@ def _run_row(run: RunDir, ledger: Ledger | None) -> Json:
     }
 
 
-def _show_jobs(view: RunView, as_json: bool) -> None:
+def _show_outline(run: RunDir, ledger: Ledger | None) -> bool:
+    """For a large run: its counts, and only the jobs that matter now. False if it is small, or has no counts."""
+    finished = read_finished(run)
+    standing = ledger.standing(run.read_info()["id"]) if ledger and not finished else None
+    state, counts = finished or ("running", standing.counts if standing else {})
+    if sum(counts.values()) <= _MANY:
+        return False
+    print(f"{short_path(run.path)}: {state} ({spell_counts(counts)})", flush=True)
+    if ledger and standing and (view := glance(run, ledger, standing)) and view.jobs:
+        _print_jobs(_job_rows(view, view.jobs))
+    elif finished and counts.get(State.FAILED):
+        print(f"Causes: {short_path(run.error_file)}", flush=True)
+    say("For its other jobs, add --all or --state STATE.")
+    return True
+
+
+def _show_jobs(view: RunView, states: Sequence[str], as_json: bool) -> None:
     view.refresh()
-    reasons = why_waiting(view, view.ledger) if view.ledger and view.standing else {}
-    rows = [_job_row(view, job, reasons) for job in view.jobs]
+    rows = _job_rows(view, [job for job in view.jobs if not states or view.outcome(job).state.value in states])
     summed = status_of(view)
     if as_json:
         print(json.dumps({"dir": str(view.run.path), **vars(summed), "jobs": rows}, indent=1))
         return
+    _print_jobs(rows)
+    say(f"{short_path(view.run.path)}: {summed.state} ({spell_counts(view.counts())})")
+    if summed.state == "interrupted":
+        say(f"No broker has it. To go on: labq resume {short_path(view.run.path, quoted=True)}")
+
+
+def _print_jobs(rows: Sequence[Json]) -> None:
     cells = [
         [
             row["job"],
@@ -100,9 +142,11 @@ def _show_jobs(view: RunView, as_json: bool) -> None:
         for row in rows
     ]
     print_columns(["job", "state", "try", "where", "time", "note"], cells)
-    say(f"{short_path(view.run.path)}: {summed.state} ({spell_counts(view.counts())})")
-    if summed.state == "interrupted":
-        say(f"No broker has it. To go on: labq resume {short_path(view.run.path, quoted=True)}")
+
+
+def _job_rows(view: RunView, jobs: Sequence[Job]) -> list[Json]:
+    reasons = why_waiting(view, view.ledger) if view.ledger and view.standing else {}
+    return [_job_row(view, job, reasons) for job in jobs]
 
 
 def _job_row(view: RunView, job: Job, reasons: dict[str, str]) -> Json:
@@ -127,6 +171,6 @@ def _why_it_waits(view: RunView, job: Job, reasons: dict[str, str]) -> str | Non
     if not view.standing:
         return None
     for parent in filter(None, (job.after, job.behind)):
-        if not view.outcomes.get(parent, Outcome()).state.is_final:
+        if view.outcome(job).state is State.WAITING and not view.outcomes.get(parent, Outcome()).state.is_final:
             return f"after {parent}"
     return reasons.get(job.stage, "for a free slot")

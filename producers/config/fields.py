@@ -6,6 +6,7 @@ import getpass
 import os
 import re
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, PlainValidator, TypeAdapter
@@ -86,9 +87,18 @@ def _flag(raw: Any) -> bool:
     return flag
 
 
-def whole(least: int, most: int = _LARGEST) -> PlainValidator:
+@dataclass(frozen=True)
+class Described(PlainValidator):
+    """A validator that can also say, as a JSON Schema for editors, what it accepts."""
+
+    schema: dict[str, Any] = field(default_factory=dict, compare=False)
+
+
+def whole(least: int, most: int = _LARGEST, **words: int) -> PlainValidator:
     def read(raw: Any) -> int:
         try:
+            if words and expand(raw).lower() in words:
+                return words[expand(raw).lower()]
             number = float(expand(raw))
         except ValueError:
             if "${" in str(raw):
@@ -96,10 +106,11 @@ def whole(least: int, most: int = _LARGEST) -> PlainValidator:
             number = 0.5
         if not number.is_integer() or not least <= number <= most:
             bounds = f"from {least} to {most}" if most < _LARGEST or number > most else f"of at least {least}"
+            bounds += "".join(f" or `{word}`" for word in words)
             raise ValueError(f"expected a whole number {bounds}, got {describe(raw)}.")
         return int(number)
 
-    return PlainValidator(read)
+    return Described(read, schema={"type": ["integer", "string"], "minimum": least, "pattern": r"^-?[0-9]|\$\{"})
 
 
 def choice(*options: str, **synonyms: str) -> PlainValidator:
@@ -109,7 +120,8 @@ def choice(*options: str, **synonyms: str) -> PlainValidator:
             raise ValueError(f"{describe(raw)} is not one of {', '.join(options)}. {suggest(word, options)}")
         return synonyms.get(word, word)
 
-    return PlainValidator(read)
+    words = [*options, *synonyms]
+    return Described(read, schema={"enum": [*words, *sorted({_SWITCH[word] for word in words if word in _SWITCH})]})
 
 
 def matching(pattern: str, expected: str) -> AfterValidator:

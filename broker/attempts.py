@@ -1,0 +1,63 @@
+"""One attempt's Celery task, and what the ledger says has become of it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from broker.ledger import Ledger
+from labq.states import State
+
+_SHOWN = re.compile(
+    r"\{'run': '[^']*', 'job': '(\S*)', 'attempt': (\d+), 'params': '(.*)', 'run_id': '([^']*)'\}", re.S
+)
+_EVENTS = {State.SUCCEEDED: "succeeded", State.FAILED: "failed", State.PRUNED: "pruned"}
+_LOST = "its worker was lost"  # as lua/attempts.lua says it
+
+
+@dataclass(frozen=True)
+class Fate:
+    event: str  # Celery's: received, started, succeeded, failed or revoked; or our own, pruned
+    text: str  # its metrics, its cause, where it runs or why it waits
+    host: str | None = None
+    started: float | None = None
+    is_final: bool = True  # false too if it never started: a resume would use its task id again
+    is_guess: bool = False  # the ledger keeps little of an attempt that another follows, so its worker's word is better
+
+
+@dataclass(frozen=True)
+class Task:
+    run: str
+    job: str
+    attempt: int
+    params: str
+
+    @classmethod
+    def parse(cls, kwargs: str | None) -> Task | None:
+        """From a task's keyword arguments, as `shown` in lua/common.lua spells them."""
+        match = _SHOWN.fullmatch(kwargs or "")
+        return cls(match[4], match[1], int(match[2]), match[3]) if match else None
+
+    def fate(self, ledger: Ledger) -> Fate | None:
+        """None if the ledger no longer knows the job."""
+        if not (now := ledger.outcome(self.run, self.job)):
+            return None
+        if now.attempts > self.attempt:
+            return Fate("failed", _LOST, is_guess=True)
+        if now.attempts < self.attempt:
+            if now.state.is_final:
+                return Fate("revoked", f"{now.state}: {now.cause}", is_final=False)
+            reasons = "; ".join(sorted(set(ledger.refusals(self.run).values())))
+            return Fate("received", f"waiting: {reasons or 'for a worker with room for it'}", is_final=False)
+        if now.state is State.RUNNING:
+            where = f"running on {now.host}" + (f", GPU {', '.join(map(str, now.gpus))}" if now.gpus else "")
+            return Fate("started", where, now.host, now.started, is_final=False)
+        if not now.state.is_final:
+            return Fate("failed", now.cause or _LOST, is_guess=True)
+        text = repr(now.metrics) if now.state.is_good else now.cause or now.state.value
+        return Fate(_EVENTS.get(now.state, "revoked"), text)
+
+    def cancel(self, ledger: Ledger, cause: str) -> bool:
+        """Cancel the job, unless this attempt is over."""
+        fate = self.fate(ledger)
+        return bool(fate and not fate.is_final and ledger.cancel_job(self.run, self.job, cause))

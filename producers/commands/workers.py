@@ -1,0 +1,99 @@
+"""`labq workers`: what runs on each card, and for whom."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+import click
+
+from broker import cluster
+from broker.hosts import Booking, Card, Host
+from broker.ledger import Ledger, RunEntry
+from labq.spec import Json
+from producers.terminal import columns, say, screen_width, wrapped
+
+HEADER = ["gpu", "model", "GiB", "use", "owner", "run", "job"]
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def workers(as_json: bool) -> None:
+    """List the workers, and each card's memory, use, job and owner.
+
+    Also says why a worker leaves a run's jobs to others.
+
+    \b
+      labq workers
+      labq workers --json
+    """
+    ledger = cluster.connect_if_used()
+    found = survey(ledger) if ledger else []
+    if as_json:
+        print(json.dumps(found, indent=1))
+    elif found:
+        print(*lines(found, screen_width()), sep="\n")
+    elif cluster.is_local():
+        say("No worker is running. The local cluster starts one with the first job.")
+    else:
+        say(f"No worker is attached to {cluster.name()}. Start one with `celery -A workers worker -Q gpu`.")
+
+
+def survey(ledger: Ledger) -> list[Json]:
+    runs = list(filter(None, map(ledger.entry, ledger.open_runs())))
+    refusals = {run.label: ledger.refusals(run.id) for run in runs}
+    return [
+        {
+            **{key: getattr(host, key) for key in ("id", "name", "queues", "cores", "slots", "on_demand")},
+            "state": _state(host),
+            "cards": [_card(card, host, runs) for card in host.cards],
+            "cpu_jobs": [_job(booking, runs) for booking in host.bookings if not booking.cards],
+            "left_out": {label: reasons[host.id] for label, reasons in refusals.items() if host.id in reasons},
+        }
+        for host in ledger.hosts()
+    ]
+
+
+def _state(host: Host) -> str:
+    if host.stopping:
+        return "stopping"
+    return "making room" if not host.taking else "busy" if host.bookings else "idle"
+
+
+def _card(card: Card, host: Host, runs: Sequence[RunEntry]) -> Json:
+    return {**asdict(card), "jobs": [_job(booking, runs) for booking in host.bookings if card.uuid in booking.cards]}
+
+
+def _job(booking: Booking, runs: Sequence[RunEntry]) -> Json:
+    run = next((run for run in runs if run.label == booking.run), None)
+    name = run.dir.name if run else booking.run
+    return {"owner": booking.run.removesuffix(name).removesuffix("-"), "run": name, "job": booking.job}
+
+
+def lines(found: Sequence[Json], width: int | None) -> Iterator[str]:
+    for worker in found:
+        offer = f"{len(worker['cards'])} GPU" if worker["cards"] else f"{worker['slots']} CPU slot"
+        offer += "s" * ((len(worker["cards"]) or worker["slots"]) != 1)
+        about = f"{worker['state']}, {offer}, queue {','.join(worker['queues'])}"
+        yield from wrapped(f"{worker['id'].rpartition(':')[0]}  {about}", width, rest="    ")
+        rows = [row for card in worker["cards"] for row in _rows(card)]
+        rows += [["cpu", "", "", "", job["owner"], job["run"], job["job"]] for job in worker["cpu_jobs"]]
+        if rows:
+            shown = [at for at, title in enumerate(HEADER) if title == "job" or any(row[at] for row in rows)]
+            header, *rows = ([row[at] for at in shown] for row in (HEADER, *rows))
+            yield from (f"  {line}" for line in columns(header, rows, width and width - 2))
+        for run, why in worker["left_out"].items():
+            yield from wrapped(f"left out of {run}: {why}", width, "  ", "    ")
+
+
+def _rows(card: Json) -> Iterator[list[str]]:
+    used, utilisation = card["used"], card["utilisation"]
+    memory = f"{'?' if used is None else f'{used / 2**30:.1f}'}/{card['memory'] / 2**30:.0f}"
+    model = card["name"].removeprefix("NVIDIA ").removeprefix("GeForce ")
+    facts = [str(card["index"]), model, memory, "?" if utilisation is None else f"{utilisation}%"]
+    for job in card["jobs"]:
+        yield [*facts, job["owner"], job["run"], job["job"]]
+        facts = [facts[0], "", "", ""]
+    if card["unusable"] or not card["jobs"]:
+        yield [*facts, "", "", f"({card['unusable'] or 'free'})"]

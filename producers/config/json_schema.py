@@ -1,0 +1,122 @@
+"""A JSON Schema for editors, made from the models that check a config. It knows keys and shapes, not every rule."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Sequence
+from typing import Annotated, Any, Union, get_args, get_origin
+
+from pydantic import BeforeValidator, PlainValidator
+from pydantic.fields import FieldInfo
+
+from labq.spec import Json
+from producers.config.fields import Described
+from producers.config.messages import Section
+from producers.config.schema import Common, Grid
+from producers.dept.schema import Dept
+from producers.recording.config import Record
+
+_SCALAR = {"type": ["string", "number", "boolean"]}
+_WORD = {"type": ["string", "boolean"], "pattern": "^([Tt]rue|[Ff]alse|[Yy]es|[Nn]o|[Oo]n|[Oo]ff)$"}
+_ALSO: dict[str, Json] = {"ranks": {"const": "all"}, "wandb": _WORD}  # what a section's own validator lets through
+
+_HELP = {
+    "name": "The run's name. Default: the file's stem.",
+    "output": "The root of run directories. Default: runs.",
+    "source": "The project to freeze, relative to this file. Default: the current directory.",
+    "command": "What a job runs. {name} stands for a parameter, {out} for the job's folder, {args} for all parameters.",
+    "function": "A dotted path. It is called with the parameters, and returns the metrics.",
+    "grid": "Lists of values, run in every combination.",
+    "zip": "Lists of equal length, run in pairs and crossed with the grid.",
+    "params": "Fixed parameters.",
+    "seeds": "Each point runs once for each, as {seed}.",
+    "datasets": "Each point runs once for each, as {dataset}.",
+    "metrics": 'The numbers to collect, as in accuracy: "accuracy: {}%".',
+    "maximize": "The metric that ranks the points, highest first.",
+    "minimize": "The metric that ranks the points, lowest first.",
+    "stages": "Several commands for each point, in place of `command`.",
+    "resources": "What a job books. Default: one GPU, if there is any.",
+    "ddp": "Run each job as a group of ranks.",
+    "timeout": "A job's time limit, such as 90s, 15m or 2h.",
+    "grace": "The time between SIGTERM and SIGKILL. Default: 30s.",
+    "retries": "Further attempts after a job's own failure.",
+    "mail": "Whom to tell at the end.",
+    "ds_dir": "Where the recorded dataset goes.",
+}
+
+
+def config_schema() -> Json:
+    dept = _section(Dept)
+    dept["properties"] = _section(Common)["properties"] | dept["properties"]
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "labq config",
+        "type": "object",
+        "if": {"anyOf": [{"required": [key]} for key in ("ds_dir", "scene_cls", "n_chunks")]},
+        "then": _section(Record),
+        "else": {
+            "if": {"anyOf": [{"required": ["mode", "train"]}, {"required": ["grid_search"]}]},
+            "then": dept,
+            "else": _section(Grid),
+        },
+    }
+
+
+def _section(model: type[Section]) -> Json:
+    model.model_rebuild()
+    known = {field.alias or name: field for name, field in model.model_fields.items()}
+    schema: Json = {
+        "type": "object",
+        "properties": {key: _field(model, key, field) for key, field in known.items()},
+        "additionalProperties": False,
+    }
+    if required := [key for key, field in known.items() if field.is_required()]:
+        schema["required"] = required
+    if model.spelt_out.__func__ is not Section.spelt_out.__func__:  # type: ignore[attr-defined]
+        schema["type"] = ["object", "array", *_SCALAR["type"]]  # it has a short form
+    return schema
+
+
+def _field(model: type[Section], key: str, field: FieldInfo) -> Json:
+    schema = _schema(field.annotation, field.metadata)
+    if key in _ALSO:
+        schema = {"anyOf": [schema, _ALSO[key]]}
+    elif key == "extra":
+        schema = {}
+    schema = _or_nothing(schema)
+    return {"description": _HELP[key], **schema} if key in _HELP and issubclass(model, Common) else schema
+
+
+def _or_nothing(schema: Json) -> Json:
+    """A key without a value counts as not written."""
+    if "type" in schema:
+        return {**schema, "type": [*([schema["type"]] if isinstance(schema["type"], str) else schema["type"]), "null"]}
+    return {**schema, **{key: [*schema[key], null] for key, null in _NULLS.items() if key in schema}}
+
+
+_NULLS: Json = {"enum": None, "anyOf": {"type": "null"}}
+
+
+def _schema(kind: Any, notes: Sequence[Any] = ()) -> Json:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Annotated:
+        return _schema(arguments[0], [*arguments[1:], *notes])
+    if described := [note for note in notes if isinstance(note, Described)]:
+        return described[0].schema
+    if origin in (Union, types.UnionType):
+        options = [_schema(each, notes) for each in arguments if each is not type(None)]
+        return options[0] if len(options) == 1 else {"anyOf": options}
+    if isinstance(kind, type) and issubclass(kind, Section):
+        return _section(kind)
+    if origin is list:
+        if any(isinstance(note, PlainValidator) for note in notes):
+            return {"type": ["array", *_SCALAR["type"]]}
+        item = _schema(arguments[0])  # one item stands for a list of one
+        return {"anyOf": [{"type": "array", "items": item}, item]}
+    if origin is dict:
+        mapping = {"type": "object", "additionalProperties": _or_nothing(_schema(arguments[1]))}
+        has_short_form = any(isinstance(note, BeforeValidator) for note in notes)
+        return {**mapping, "type": ["object", "array", "string"]} if has_short_form else mapping
+    if kind is bool:
+        return _WORD
+    return _SCALAR if kind in (str, int, float) else {}
