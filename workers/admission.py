@@ -11,6 +11,7 @@ from broker.hosts import Booking, Host, obstacle
 from labq.spec import Resources
 from workers.allocation import allocate, has_room, spare
 from workers.gpus import BUSY, Gpus
+from workers.packing import Kind, Packer
 
 _LINGER_S = 2.0  # NVML lists a process for a moment after its death
 _HOLD_CHECK_S = 0.25
@@ -34,10 +35,12 @@ class Unable(Declined):
 
 @dataclass(eq=False)
 class _Hold:
-    request: Resources
+    asked: Resources
     priority: float
     run: str
     job: str
+    kind: Kind
+    alone: bool
 
 
 class Admission:
@@ -46,6 +49,7 @@ class Admission:
         self._gpus = gpus
         self._on_change = on_change
         self._changed = threading.Condition()
+        self.packer = Packer(gpus, host.cores, self._repack)
         self._cards = gpus.read(())
         self._bookings: list[Booking] = []
         self._released: dict[str, float] = {}
@@ -63,7 +67,7 @@ class Admission:
             return replace(
                 self._blank,
                 cards=self._cards,
-                bookings=list(self._bookings),
+                bookings=list(map(self.packer.current, self._bookings)),
                 taking=self._hold is None,
                 stopping=self._stopping,
             )
@@ -101,12 +105,14 @@ class Admission:
         *,
         run: str = "",
         job: str = "",
+        kind: Kind | None = None,
+        alone: bool = False,
     ) -> Booking:
         """Book for a settled request, waiting for room while `keep_holding` agrees. Raises Declined otherwise.
 
         What the held job could use is kept for it as it comes free, so that a large job is not starved by small ones.
         """
-        mine = _Hold(request, priority, run, job)
+        mine = _Hold(request, priority, run, job, kind or Kind(), alone)
         try:
             while True:
                 with self._changed:
@@ -117,7 +123,7 @@ class Admission:
                         return booking
                     check_at = time.monotonic() + _HOLD_CHECK_S
                     while self._hold is mine and self._changed.wait(check_at - time.monotonic()):
-                        if self._stopping or allocate(self.host(), request):
+                        if self._stopping or allocate(self.host(), self._request(mine)):
                             break
                     if self._hold is not mine:  # more urgent work took its place
                         raise Declined
@@ -131,9 +137,10 @@ class Admission:
                     self._hold = None
                     self._update()
 
-    def release(self, booking: Booking) -> None:
+    def release(self, booking: Booking, *, succeeded: bool = False) -> None:
         with self._changed:
-            self._bookings.remove(booking)
+            self._bookings = [each for each in self._bookings if each is not booking]
+            self.packer.dismiss(booking, succeeded=succeeded)
             self._released.update(dict.fromkeys(booking.cards, time.monotonic()))
             self._update()
 
@@ -148,15 +155,16 @@ class Admission:
         """Book, or else become the held job."""
         if self._stopping:
             raise Declined
-        if mine.request.gpus:
+        if mine.asked.gpus:
             self._read_cards()
-        if obstacle(self.host(), mine.request):
+        if obstacle(self.host(), mine.asked):
             raise Unable
         held = self._hold
         passes = held is None or held is mine or mine.priority < held.priority
-        host = spare(self.host(), held.request) if held and not passes else self.host()
-        if booking := allocate(host, mine.request):
+        host = spare(self.host(), held.asked) if held and not passes else self.host()
+        if booking := allocate(host, self._request(mine)):
             booking = replace(booking, run=mine.run, job=mine.job)
+            booking = self.packer.admit(host, booking, mine.kind, mine.asked, alone=mine.alone)
             self._bookings.append(booking)
             return booking
         if not passes:
@@ -164,13 +172,23 @@ class Admission:
         self._hold = mine
         return None
 
+    def _request(self, hold: _Hold) -> Resources:
+        fitted = self.packer.fitted(hold.kind, hold.asked, alone=hold.alone)
+        # What was measured on a large card must not keep a job waiting for ever where only smaller ones are free.
+        is_futile = fitted is not hold.asked and obstacle(self.host(), fitted)
+        return self.packer.fitted(hold.kind, hold.asked, alone=True) if is_futile else fitted
+
+    def _repack(self) -> None:
+        with self._changed:
+            self._update()
+
     def _read_cards(self) -> None:
         recent = {uuid for uuid, at in self._released.items() if time.monotonic() - at < _LINGER_S}
         self._cards = self._gpus.read(recent.union(*(booking.cards for booking in self._bookings)))
 
     def _update(self) -> None:
         host = self.host()
-        free = spare(host, self._hold.request) if self._hold else host
+        free = spare(host, self._hold.asked) if self._hold else host
         is_closed = self._stopping or self._arriving or self._resting
         self.is_open = not is_closed and has_room(free, cardless_work=self._cardless_work)
         self._changed.notify_all()

@@ -43,7 +43,8 @@ def _on_cpus(host: Host, request: Resources) -> Booking:
 def _on_cards(host: Host, request: Resources) -> Booking | None:
     count, memory = request.gpus or 0, request.gpu_memory or 0
     # A job has its cards to itself, unless it says how many may share one, or how much memory it needs.
-    share = 1 / request.per_gpu if request.per_gpu else 0.0 if memory else 1.0
+    # AUTO is still here only when one worker judges another's room, and then counts as 1.
+    share = 1 / max(1, request.per_gpu) if request.per_gpu else 0.0 if memory else 1.0
     fitting = [card for card in suitable_cards(host, request) if _fits(host, card, share, memory)]
     if len(fitting) < count:
         return None

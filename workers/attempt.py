@@ -15,6 +15,7 @@ from pathlib import Path
 from broker.groups import Meeting
 from broker.hosts import Booking
 from broker.ledger import RunEntry, Ticket, Verdict
+from labq import wandb_agent
 from labq.commands import render_argv, render_config, render_kwargs, starts_own_ranks
 from labq.errors import BadInput
 from labq.files import write_text
@@ -69,6 +70,9 @@ class Attempt:
             if self._ranks:
                 self._ranks.stop()
 
+    def pids(self) -> list[int]:
+        return self._ranks.pids() if self._ranks else []
+
     def lead(self, booking: Booking, leader: Leader | None) -> list[Exit]:
         """Make the attempt's directory and run this host's ranks. Returns when their last process is gone."""
         try:
@@ -114,6 +118,7 @@ class Attempt:
         attempt, places = self._dir.begin_attempt(self.ticket.attempt), self._run.places(plan, job)
         if config := render_config(plan, job, places):
             write_text(Path(places.config), config[1])
+        wandb_agent.write_json_file(plan, job, places.config)
         note_files_before(plan.stages[job.stage], attempt, Path(places.out))
 
     def _launch(self, booking: Booking) -> Launch:
@@ -126,7 +131,8 @@ class Attempt:
             kwargs=render_kwargs(plan, job, places) if stage.function else {},
             params=plan.data_of(job),
             cwd=workdir,
-            env=job_environment(self.entry.secrets, booking, str(workdir)),
+            env=job_environment(self.entry.secrets, booking, str(workdir))
+            | wandb_agent.variables(plan, places.config, places.out),
             run_dir=run.path,
             job=self._dir,
             attempt=self.ticket.attempt,
@@ -135,6 +141,8 @@ class Attempt:
             timeout_s=plan.policy.timeout_s,
             grace_s=plan.policy.grace_s,
             lease_s=self._lease_s,
+            run=f"{self.entry.id}/{self.entry.generation}",
+            warm=plan.policy.warm,
             info={"track": plan.track, "trainer": stage.is_trainer, "group": stage.resources.ranks is not None},
         )
 

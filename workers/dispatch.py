@@ -16,7 +16,7 @@ from typing import TypeVar
 from broker import settings
 from broker.groups import Offer, Summons
 from broker.hosts import Booking, Host, settle
-from broker.ledger import PRIORITIES, Ledger, Replanned, RunEntry, Tick, Ticket, Verdict, list_name
+from broker.ledger import PRIORITIES, Ledger, Replanned, RunEntry, Tick, Ticket, Verdict, fewer, list_name
 from labq.errors import NoBroker
 from labq.spec import Job, Outcome, Resources
 from labq.states import State
@@ -25,6 +25,8 @@ from workers.allocation import allocate
 from workers.attempt import Attempt, refusal
 from workers.groups import Leader, Member
 from workers.launch import Ending, Exit
+from workers.packing import Kind
+from workers.warm.starts import STARTS
 
 logger = logging.getLogger("labq.worker")
 
@@ -86,6 +88,8 @@ class Dispatcher:
             if run not in tick.runs or tick.runs[run]["generation"] != entry.generation:
                 self._entries.pop(run, None)
         self._refused = {run: why for run, why in self._refused.copy().items() if run in tick.runs}
+        self._admission.packer.follow(tick.runs)
+        STARTS.keep_only({f"{run}/{it['generation']}" for run, it in tick.runs.items() if it["phase"] != "finished"})
         if tick.summons and (summons := Summons.loads(tick.summons)).ticket.token not in self._summoned:
             self._summoned.add(summons.ticket.token)
             self.expect(delivery := next(self._summons_numbers))
@@ -128,7 +132,10 @@ class Dispatcher:
         about = f"{entry.label} {ticket.job} attempt {ticket.attempt}"
         logger.info("started %s%s", about, f" on {','.join(booking.cards)}" if booking.cards else "")
         with self._running(delivery, ticket, entry, job) as attempt:
+            if tenant := self._admission.packer.tenant(booking):
+                tenant.pids = attempt.pids
             exits = self._run(booking, lambda: attempt.lead(booking, leader))
+            begun = replace(begun, gpu_use=tenant.use()) if tenant else begun
             handled = self._report(attempt, begun, leader.collect(exits) if leader else exits)
         cause = f": {handled.outcome.cause}" if handled.outcome.cause else ""
         logger.info("%s %s%s", handled.verdict.value if handled.state else "stale", about, cause)
@@ -147,7 +154,17 @@ class Dispatcher:
             if leader:
                 leader.call()
             priority = PRIORITIES[entry.plan.policy.priority]
-            booking = self._admission.book(delivery, request, priority, keep_holding, run=entry.label, job=ticket.job)
+            kind = Kind(ticket.run, entry.generation, ticket.stage)
+            booking = self._admission.book(
+                delivery,
+                request,
+                priority,
+                keep_holding,
+                run=entry.label,
+                job=ticket.job,
+                kind=kind,
+                alone=ticket.alone,
+            )
             if leader:
                 leader.wait_for_members(lambda: not self.draining and self._is_awaited(ticket, entry))
             others = leader.offers if leader else {}
@@ -177,6 +194,8 @@ class Dispatcher:
         ticket = attempt.ticket
         while True:
             verdict, outcome = attempt.judge(begun, exits)
+            if verdict is Verdict.CROWDED:  # other workers hear of it with their next heartbeat
+                self._admission.packer.limit(Kind(ticket.run, attempt.entry.generation, ticket.stage), fewer(outcome))
             try:
                 finish = partial(self._ledger.finish, ticket, attempt.entry.generation, verdict, outcome)
                 return Handled(verdict, outcome, self._patiently(finish))
@@ -194,8 +213,9 @@ class Dispatcher:
             if not (job := self._patiently(lambda: self._ledger.job(ticket.run, ticket.job))):
                 return
             priority = PRIORITIES[entry.plan.policy.priority] - 0.5  # other hosts stand idle for this one
-            about = {"run": entry.label, "job": ticket.job}
-            booking = self._admission.book(delivery, summons.request, priority, member.is_wanted, **about)
+            booking = self._admission.book(
+                delivery, summons.request, priority, member.is_wanted, run=entry.label, job=ticket.job
+            )
             if not (meeting := member.wait_for_meeting(self._offer(booking))):
                 self._admission.release(booking)
                 return
@@ -227,10 +247,11 @@ class Dispatcher:
                 del self._attempts[delivery]
 
     def _run(self, booking: Booking, execute: Callable[[], list[Exit]]) -> list[Exit]:
+        exits: list[Exit] = []
         try:
             exits = execute()
         finally:
-            self._admission.release(booking)
+            self._admission.release(booking, succeeded=bool(exits) and not any(each.is_failure for each in exits))
             self._on_change()
         return [self._excuse(each, booking) for each in exits]
 

@@ -36,6 +36,10 @@ class Ranks:
         for runner in self._runners:
             runner.stop()
 
+    def pids(self) -> list[int]:
+        """Those of the runners, from which all of the job's processes descend."""
+        return [runner.pid for runner in self._runners if runner.pid]
+
     def wait(self) -> list[Exit]:
         """Every rank's end, in the order in which they came."""
         threads = [threading.Thread(target=self._watch, args=[runner], name="rank") for runner in self._runners[1:]]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import signal
 from dataclasses import replace
 
 from broker.ledger import RunEntry, Verdict
-from labq.spec import Job, Outcome
+from labq.spec import AUTO, Job, Outcome
 from labq.states import State
 from results.logs import last_error
 from results.rundir import RunDir
@@ -14,11 +15,17 @@ from results.scoring import score
 from workers.launch import Ending, Exit
 
 OUT_OF_GPU_MEMORY = "out of GPU memory"
+# As torch, CUDA's libraries, JAX and TensorFlow put it.
+_NO_GPU_MEMORY = re.compile(
+    r"(CUDA|OutOfMemoryError).*out of memory|out of memory.*CUDA|CUDA_ERROR_OUT_OF_MEMORY|CU[A-Z]+_ALLOC_FAILED"
+    r"|CU[A-Z]+_STATUS_\w*ALLOC\w*_FAILED|RESOURCE_EXHAUSTED: Out of memory|ResourceExhaustedError"
+)
 
 
 def judge(entry: RunEntry, job: Job, begun: Outcome, ended: Exit) -> tuple[Verdict, Outcome]:
     run, plan = RunDir(entry.dir), entry.plan
     outcome = replace(begun, state=State.FAILED, seconds=round(ended.seconds, 3))
+    outcome = replace(outcome, start=ended.start, start_why=ended.start_why)
     if ended.ending is Ending.STOPPED:
         return Verdict.STOPPED, replace(outcome, state=State.CANCELLED, cause="it was asked to stop")
     if ended.ending is Ending.CARD_LOST:
@@ -36,7 +43,11 @@ def judge(entry: RunEntry, job: Job, begun: Outcome, ended: Exit) -> tuple[Verdi
     if code != 0:
         said = last_error(run.job(job.name).attempt(begun.attempts).rank_log(ended.rank))
         who = "" if ended.rank is None else f"rank {ended.rank} failed first, "
-        return Verdict.FAILED, replace(outcome, cause=who + _cause(code, said), rank=ended.rank)
+        cause, stage = _cause(code, said), plan.stages.get(job.stage)
+        was_packed = stage and stage.resources.per_gpu == AUTO and begun.gpu_use.get("jobs", 1) > 1
+        if was_packed and cause == OUT_OF_GPU_MEMORY:
+            return Verdict.CROWDED, replace(outcome, cause=f"{cause} on a shared card, so it runs again alone")
+        return Verdict.FAILED, replace(outcome, cause=who + cause, rank=ended.rank)
     if job.stage not in plan.stages:
         return Verdict.STOPPED, replace(outcome, state=State.CANCELLED, cause="it was taken out of the run")
     outcome = score(run, plan, job, outcome)
@@ -48,7 +59,7 @@ def _cause(code: int | None, said: str | None) -> str:
         names = {number.value: number.name for number in signal.Signals}
         hint = ", which the kernel sends when the host is out of memory" if code == -signal.SIGKILL else ""
         return f"killed by {names.get(-code, f'signal {-code}')}{hint}"
-    if said and "out of memory" in said and ("CUDA" in said or "OutOfMemoryError" in said):
+    if said and _NO_GPU_MEMORY.search(said):
         return OUT_OF_GPU_MEMORY  # the rest of torch's message differs from job to job
     if said and ("MemoryError" in said.partition(":")[0] or "DefaultCPUAllocator: can't allocate memory" in said):
         return "out of host memory"

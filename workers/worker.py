@@ -66,6 +66,7 @@ class Worker:
     def start(self) -> None:
         if self.gpus.cards:
             logger.info("offering GPU %s", ", ".join(f"{card.index} ({card.name})" for card in self.gpus.cards))
+            threading.Thread(target=self.admission.packer.keep_sampling, name="sampler", daemon=True).start()
         else:
             logger.info("%s, so offering %d CPU slots", self.gpus.absence, self.slots)
         for warning in redis_warnings(self._ledger):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import field_validator, model_validator
 
-from labq.spec import ALL, Resources
+from labq.spec import ALL, AUTO, Resources
 from producers.config import fields
 from producers.config.fields import Flag, choice, whole
 from producers.config.messages import BadKey, Section
@@ -43,6 +43,8 @@ class DdpKeys(Section):
         """Raises ValueError if the two contradict each other."""
         ranks = ALL if self.ranks == ALL else (self.ranks or self.nodes) // self.nodes
         gpus = resources.gpus
+        if resources.per_gpu == AUTO and self.nodes > 1:
+            raise ValueError("`per_gpu: auto` measures jobs on one worker, and these span several. Give a number.")
         if gpus == 0 and self.backend == "nccl":
             raise ValueError("nccl needs GPUs, and `resources.gpus` is 0. Use `backend: gloo`.")
         if gpus is None and self.backend == "nccl":

@@ -202,7 +202,7 @@ class MetricKeys(Section):
         return self
 
 
-def _metrics(raw: Any) -> Any:
+def read_metrics(raw: Any) -> Any:
     if isinstance(raw, dict):
         return raw
     named: dict[str, Any] = {}
@@ -235,7 +235,7 @@ class WorkKeys(Section):
     ddp: DdpKeys | None = None
     args_style: ArgsStyle | None = None
     template: TemplateKeys | None = None
-    metrics: Annotated[dict[str, MetricKeys], BeforeValidator(_metrics)] = {}
+    metrics: Annotated[dict[str, MetricKeys], BeforeValidator(read_metrics)] = {}
 
 
 class StageKeys(WorkKeys):

@@ -19,6 +19,7 @@ class Machine:
         self.path = Path(path)
         self.uuids = [f"GPU-{index + 1:x}bcdef00-1111-2222-3333-444444444444" for index in range(cards)]
         blank = {"name": "Stand-in", "memory": memory, "unlisted": 0, "processes": [], "fault": None, "faults": {}}
+        blank |= {"busy": 0, "mode": 0}  # per cent, and NVML's compute mode
         self._state = {"fault": fault, "missing": [], "cards": [{**blank, "uuid": uuid} for uuid in self.uuids]}
         self._write()
 
@@ -29,7 +30,7 @@ class Machine:
         return {"LABQ_TEST_NVML": str(self.path), "PYTHONPATH": os.pathsep.join(search)}
 
     def set_card(self, index, **changes):
-        """Set `memory`, `unlisted` (bytes of no listed process), `processes`, `fault`, or `faults` by C function."""
+        """Set `memory`, `unlisted` (bytes of no listed process), `busy`, `mode`, `processes`, `fault`, or `faults`."""
         self._state["cards"][index].update(changes)
         self._write()
 

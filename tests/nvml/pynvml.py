@@ -2,16 +2,20 @@
 
 With this folder on PYTHONPATH, `import pynvml` finds this module. Each call reads the file that LABQ_TEST_NVML names,
 so a test can change it while a worker runs. tests/nvml/machine.py writes the file.
+Jobs put their own load on a card with tests/nvml/load.py.
 """
 
+import glob
 import json
 import os
 import sys
+from contextlib import suppress
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 
 RESERVED = 615 << 20  # the driver's own, as measured on an H200
 UNKNOWN_MEMORY = 2**64 - 1
+HOST_PIDS = 2**22  # added to a job's pid, since NVML gives a container the host's
 
 _here = os.path.dirname(os.path.realpath(__file__))
 _spec = PathFinder.find_spec("pynvml", [entry for entry in sys.path if os.path.realpath(entry) != _here])
@@ -26,7 +30,32 @@ if __name__ != "pynvml":  # imported by a test in its own process, which patches
 
 def _machine():
     with open(os.environ["LABQ_TEST_NVML"], "rb") as file:
-        return json.load(file)
+        machine = json.load(file)
+    for load in loads():
+        for card in machine["cards"]:
+            if card["uuid"] in load["cards"]:
+                card["busy"] += load["busy"]
+                card["processes"].append({"pid": load["pid"] + HOST_PIDS, "memory": load["memory"], "kind": "compute"})
+    return machine
+
+
+def loads():
+    """Those of the jobs that live."""
+    found = []
+    for path in glob.glob(glob.escape(os.environ["LABQ_TEST_NVML"]) + ".*.load"):
+        with suppress(OSError), open(path, "rb") as file:
+            load = json.load(file)
+            os.kill(load["pid"], 0)
+            found.append({**load, "path": path})
+    return found
+
+
+def _utilization(card, out):
+    out._obj.gpu = min(100, card["busy"])
+    for load in loads():
+        if card["uuid"] in load["cards"]:
+            with open(load["path"] + ".seen", "a") as tally:
+                tally.write(".")
 
 
 def _code(name):
@@ -53,6 +82,8 @@ _CARD_CALLS = {
     "nvmlDeviceGetUUID": lambda card, out, _: setattr(out, "value", card["uuid"].encode()),
     "nvmlDeviceGetName": lambda card, out, _: setattr(out, "value", card["name"].encode()),
     "nvmlDeviceGetMemoryInfo": _memory,
+    "nvmlDeviceGetUtilizationRates": _utilization,
+    "nvmlDeviceGetComputeMode": lambda card, out: setattr(out._obj, "value", card["mode"]),
     "nvmlDeviceGetComputeRunningProcesses": lambda card, *rest: _processes(card, "compute", *rest),
     "nvmlDeviceGetGraphicsRunningProcesses": lambda card, *rest: _processes(card, "graphics", *rest),
 }
@@ -90,3 +121,4 @@ class Library:
 
 
 real.CDLL = Library
+real.loads = loads  # for load.py, which gets `real` when it imports pynvml

@@ -1,0 +1,275 @@
+"""Watching what jobs use of their cards, and deciding from that how many share one under `per_gpu: auto`.
+
+NVML is asked about whole cards and never about processes, as its pids are not ours in a container. So a figure is taken
+only while all jobs on a card are of one kind, and how busy a job keeps a card only while it is alone there.
+"""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from broker.hosts import Booking, Host, suitable_cards
+from labq.spec import AUTO, Resources
+from results.gpu_use import MOST, booked_memory, room_for
+from workers import machine
+from workers.gpus import Gpus, Load
+
+logger = logging.getLogger("labq.worker")
+
+SAMPLE_S = 0.2  # about NVML's own period
+STEADY_S = 30.0  # a long job counts as measured once its memory has not grown for this long
+_LINGER_S = 0.5  # a dead job's memory shows for a moment
+_PROCESSES_S = 2.0  # between looks at the processes of a kind that is measured already
+_TOUCHED_BYTES = 64 << 20
+_HOST_MEMORY_SHARE = 0.8
+
+
+class Kind(NamedTuple):
+    """Jobs that are taken to be alike."""
+
+    run: str = ""
+    generation: str = ""
+    stage: str = ""
+
+
+@dataclass
+class Need:
+    """What one job was seen to use, or the most that any of several did."""
+
+    capacity: int  # bytes of its smallest card
+    side_by_side: float  # such jobs that the host runs with one on each card
+    memory: int = 0  # on a card
+    host_memory: int = 0
+    cores: float = 0.0  # 0 until known
+    busy_sum: float = 0.0
+    busy_samples: int = 0
+
+    @property
+    def busy(self) -> float:
+        return self.busy_sum / max(1, self.busy_samples)
+
+    def join(self, other: Need | None) -> Need:
+        other = other or Need(self.capacity, self.side_by_side)
+        return Need(
+            min(self.capacity, other.capacity),
+            self.side_by_side,
+            max(self.memory, other.memory),
+            max(self.host_memory, other.host_memory),
+            max(self.cores, other.cores),
+            self.busy_sum + other.busy_sum,
+            self.busy_samples + other.busy_samples,
+        )
+
+
+@dataclass(eq=False)
+class Tenant:
+    """One job's stay on its cards."""
+
+    kind: Kind
+    booking: Booking
+    need: Need
+    is_auto: bool
+    is_alone: bool  # by order, since an earlier attempt was crowded
+    pids: Callable[[], Iterable[int]] = tuple
+    crowd: int = 1  # the most jobs that one of its cards has held
+    grew_at: float | None = None  # None until it has touched a card
+    is_steady: bool = False
+    first_cpu: tuple[float, float] | None = None  # the clock, and its CPU seconds then
+    left_at: float | None = None
+
+    def use(self) -> dict[str, float]:
+        """For `Outcome.gpu_use`."""
+        busy = {"busy": round(self.need.busy, 2)} if self.need.busy_samples else {}
+        return {"memory": self.need.memory, "capacity": self.need.capacity, "jobs": self.crowd, **busy}
+
+
+@dataclass
+class _Profile:
+    most: int = MOST
+    proven: Need | None = None  # by the jobs that have succeeded
+    per_gpu: int = 1
+    memory: int = 0  # that each job books
+    looked_at: float = 0.0
+
+
+class Packer:
+    """`on_change` is called, with no lock held, when a kind's jobs have come to book more or less."""
+
+    def __init__(self, gpus: Gpus, cores: int, on_change: Callable[[], None]) -> None:
+        self._gpus = gpus
+        self._cores = cores
+        self._on_change = on_change
+        self._lock = threading.Lock()
+        self._tenants: dict[int, Tenant] = {}  # by the identity of their booking
+        self._leaving: list[Tenant] = []
+        self._profiles: dict[Kind, _Profile] = {}
+        self._others: dict[str, int] = {}  # by card: the bytes in use before our jobs came
+        self._exclusive = False
+        self._host_memory = 0
+        self._occupied = threading.Event()
+
+    # Deciding
+
+    def fitted(self, kind: Kind, request: Resources, *, alone: bool) -> Resources:
+        """The request with AUTO made a number: 1 until a job of its kind has been measured."""
+        if request.per_gpu != AUTO:
+            return request
+        profile = self._profiles.get(kind)
+        if alone or not profile or profile.per_gpu == 1:
+            return replace(request, per_gpu=1)
+        return replace(request, per_gpu=profile.per_gpu, gpu_memory=max(profile.memory, request.gpu_memory or 0))
+
+    def current(self, booking: Booking) -> Booking:
+        """What a running job's booking has become with all that was learnt since."""
+        tenant = self._tenants.get(id(booking))
+        profile = self._profiles.get(tenant.kind) if tenant and tenant.is_auto and not tenant.is_alone else None
+        if not profile:
+            return booking
+        return replace(booking, share=1 / profile.per_gpu, memory=max(booking.memory, profile.memory))
+
+    def limit(self, kind: Kind, most: int) -> None:
+        """Pack less, since a job of this kind ran out of memory, here or on another worker."""
+        with self._lock:
+            profile = self._profiles.setdefault(kind, _Profile())
+            profile.most = min(profile.most, most)
+            changed = self._decide(kind, profile)
+        if changed:
+            self._on_change()
+
+    def follow(self, runs: Mapping[str, Mapping[str, object]]) -> None:
+        """Take in a heartbeat's list of open runs."""
+        with self._lock:
+            staying = {tenant.kind for tenant in self._tenants.values()}
+            self._profiles = {
+                kind: each for kind, each in self._profiles.items() if kind.run in runs or kind in staying
+            }
+        for run, about in runs.items():
+            if self._gpus.cards and isinstance(limits := about.get("crowded"), dict):
+                for stage, most in limits.items():
+                    self.limit(Kind(run, str(about["generation"]), stage), most)
+
+    # Jobs
+
+    def admit(self, host: Host, booking: Booking, kind: Kind, request: Resources, *, alone: bool) -> Booking:
+        """Begin to watch a job's cards. Returns the booking that it is to run with."""
+        if not booking.cards:
+            return booking
+        is_auto = request.per_gpu == AUTO
+        if is_auto and not request.cpus:  # so that a job's result does not depend on how many were beside it
+            booking = replace(booking, threads=max(1, host.cores // (len(host.cards) * MOST)))
+        cards = [card for card in host.cards if card.uuid in booking.cards]
+        side_by_side = len(suitable_cards(host, request)) / len(cards)
+        capacity = min(card.memory - card.taken for card in cards)
+        with self._lock:
+            for card in cards:
+                if not self._on_card(card.uuid):
+                    self._others[card.uuid] = card.taken
+            self._tenants[id(booking)] = Tenant(kind, booking, Need(capacity, side_by_side), is_auto, alone)
+            for card in cards:
+                here = [tenant for tenant in self._on_card(card.uuid) if tenant.left_at is None]
+                for tenant in here:
+                    tenant.crowd = max(tenant.crowd, len(here))
+            if is_auto:
+                self._profiles.setdefault(kind, _Profile())
+                if len(self._tenants) == 1 or not self._host_memory:
+                    self._host_memory = machine.free_memory()
+            self._occupied.set()
+        return booking
+
+    def tenant(self, booking: Booking) -> Tenant | None:
+        return self._tenants.get(id(booking))
+
+    def dismiss(self, booking: Booking, *, succeeded: bool) -> None:
+        """What a failed job used is forgotten: it may have been one that fits on no card."""
+        with self._lock:
+            if not (tenant := self._tenants.pop(id(booking), None)):
+                return
+            tenant.left_at = time.monotonic()
+            self._leaving = [*self._lingering(), tenant]
+            if tenant.is_auto and (profile := self._profiles.get(tenant.kind)):
+                if succeeded:
+                    profile.proven = tenant.need.join(profile.proven)
+                self._decide(tenant.kind, profile)
+
+    # Measuring
+
+    def keep_sampling(self) -> None:
+        while self._occupied.wait():
+            time.sleep(SAMPLE_S)
+            try:
+                self.sample()
+            except Exception:
+                logger.exception("could not sample the cards")
+
+    def sample(self) -> None:
+        with self._lock:
+            tenants = list(self._tenants.values())
+            if not tenants:
+                self._occupied.clear()
+        loads = {uuid: self._gpus.load(uuid) for uuid in {uuid for each in tenants for uuid in each.booking.cards}}
+        with self._lock:
+            for uuid, load in loads.items():
+                if load:
+                    self._attribute(uuid, load, tenants)
+        self._look_at_processes(tenants)
+        with self._lock:
+            for tenant in self._tenants.values():
+                tenant.is_steady |= tenant.grew_at is not None and time.monotonic() - tenant.grew_at >= STEADY_S
+            changes = [self._decide(kind, profile) for kind, profile in self._profiles.items()]
+        if any(changes):
+            self._on_change()
+
+    def _attribute(self, uuid: str, load: Load, seen: list[Tenant]) -> None:
+        self._exclusive |= load.is_exclusive
+        here = self._on_card(uuid)
+        used = load.memory - self._others.get(uuid, 0)
+        if len({tenant.kind for tenant in here}) != 1 or (used < _TOUCHED_BYTES and not load.busy):
+            return  # of a mixed crowd nothing is known, and a job that is still importing says nothing of its work
+        for tenant in here:
+            if tenant.left_at is None and tenant in seen:
+                need = tenant.need
+                if tenant.grew_at is None or used // len(here) > need.memory * 1.02:
+                    tenant.grew_at = time.monotonic()
+                need.memory = max(need.memory, used // len(here))
+                if len(here) == 1 and load.busy is not None:
+                    need.busy_sum += load.busy
+                    need.busy_samples += 1
+
+    def _look_at_processes(self, tenants: list[Tenant]) -> None:
+        """At the oldest job of each kind only, since finding a process's children reads the whole process table."""
+        for kind, tenant in {each.kind: each for each in reversed(tenants) if each.is_auto}.items():
+            profile, now = self._profiles.get(kind), time.monotonic()
+            if not profile or (profile.per_gpu > 1 and now - profile.looked_at < _PROCESSES_S):
+                continue
+            profile.looked_at = now
+            cpu_s, memory = machine.used_by(tenant.pids())
+            tenant.need.host_memory = max(tenant.need.host_memory, memory)
+            if not tenant.first_cpu or tenant.grew_at is None:
+                tenant.first_cpu = (now, cpu_s)
+            elif cpu_s >= tenant.first_cpu[1] and memory:
+                tenant.need.cores = max(0.01, (cpu_s - tenant.first_cpu[1]) / (now - tenant.first_cpu[0]))
+
+    def _decide(self, kind: Kind, profile: _Profile) -> bool:
+        """Returns whether the decision is a new one."""
+        running, like = [tenant for tenant in self._tenants.values() if tenant.kind == kind], profile.proven
+        for tenant in running:
+            like = tenant.need.join(like) if tenant.is_steady else like
+        before, per_gpu, peak = (profile.per_gpu, profile.memory), 1, 0
+        if like and not self._exclusive:
+            peak = max([like.memory, *(tenant.need.memory for tenant in running)])
+            by_cores = self._cores / like.side_by_side / (like.cores or 1) + 0.25
+            by_memory = self._host_memory * _HOST_MEMORY_SHARE / like.side_by_side / (like.host_memory or 1)
+            per_gpu = max(1, int(min(profile.most, room_for(peak, like.capacity, like.busy), by_cores, by_memory)))
+        profile.per_gpu, profile.memory = per_gpu, booked_memory(peak) if per_gpu > 1 else 0
+        return (profile.per_gpu, profile.memory) != before
+
+    def _on_card(self, uuid: str) -> list[Tenant]:
+        return [tenant for tenant in (*self._tenants.values(), *self._lingering()) if uuid in tenant.booking.cards]
+
+    def _lingering(self) -> list[Tenant]:
+        return [tenant for tenant in self._leaving if time.monotonic() - (tenant.left_at or 0) < _LINGER_S]
