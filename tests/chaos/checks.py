@@ -81,6 +81,8 @@ def no_healthy_job_starts_twice(run, jobs, hits):
                 continue
             since = max((_began(each) for n, each in attempts.items() if n <= number), default=0) - LEASE_S
             until = min(_began(each) for n, each in attempts.items() if n > number)
+            if _is_whole(ranks) and not any(rank.how for rank in ranks.values()):  # a later fault did not stop it
+                until = min(until, max(rank.times[-1] for rank in ranks.values()) + LEASE_S / 2)
             # An attempt that was hit before all its ranks had started does not say where it was.
             workers = tuple(rank.worker + "$" for rank in ranks.values()) if _is_whole(ranks) else ("worker",)
             targets = ("$", f"{run.dir}$", f"{run.dir}/jobs/{name}$", *workers)

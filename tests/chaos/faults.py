@@ -7,6 +7,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
@@ -16,6 +17,7 @@ from tests.lab import is_alive
 from tests.waiting import wait_until
 
 _LOOK_S = 2.0  # for a victim
+_SUCCESSOR_S = 7.0  # with a lease, longer than a socket's timeout
 _SETTLE_S = 1.0  # for every daemon to be heard again, so that two harmless faults do not add up to a lease
 
 
@@ -39,12 +41,15 @@ class Fault:
     def moment(self):
         return self.rng.uniform(0.1, LEASE_S / 4)
 
-    def leases(self):
-        """Longer than a lease, and now and then than a socket's timeout."""
-        return self.rng.uniform(LEASE_S + 1, LEASE_S + 3) if self.rng.random() < 0.9 else 12.0
-
     def any_time(self):
-        return self.rng.choice([self.moment, self.moment, self.leases])()
+        return self.rng.choice([self.moment(), self.moment(), self.rng.uniform(LEASE_S, 2 * LEASE_S)])
+
+    def outlast_lease(self):
+        """Return at the worst moment: when another attempt at one of the worker's jobs has just begun."""
+        successors = [Path(job, "attempts", str(attempt + 1)) for _, job, attempt in self.runners()]
+        time.sleep(LEASE_S)
+        with suppress(AssertionError):
+            wait_until(lambda: any(map(Path.exists, successors)), timeout=_SUCCESSOR_S if successors else 1)
 
     @contextmanager
     def hitting(self, target):
@@ -52,9 +57,15 @@ class Fault:
         yield
         hit.ended = time.time()
 
-    def freeze(self, processes, seconds):
+    def pass_time(self, seconds):
+        if seconds:
+            time.sleep(seconds)
+        else:
+            self.outlast_lease()
+
+    def freeze(self, processes, seconds=None):
         _signal(processes, signal.SIGSTOP)
-        time.sleep(seconds)
+        self.pass_time(seconds)
         _signal(processes, signal.SIGCONT)
         return True
 
@@ -64,16 +75,17 @@ class Fault:
         self.node.wait_joined()
         return True
 
+    def runners(self):
+        """The runner, the job's directory and the attempt, for each of the worker's jobs."""
+        found = []
+        for process in psutil.Process(self.node.process.pid).children():
+            with suppress(psutil.Error, KeyError):
+                env = process.environ()
+                found.append((process, env["LABQ_JOB_DIR"], int(env["LABQ_ATTEMPT"])))
+        return found
+
     def find_runner(self):
-        """A runner of this worker, and its job's directory."""
-
-        def find():
-            for process in psutil.Process(self.node.process.pid).children(recursive=True):
-                with suppress(psutil.Error):
-                    if process.cmdline()[-1:] and process.cmdline()[-1].endswith("runner/main.py"):
-                        return (job := process.environ().get("LABQ_JOB_DIR")) and (process, job)
-
-        return _look_for(find) or (None, None)
+        return (_look_for(self.runners) or [(None, None, None)])[0][:2]
 
     def find_run(self, suits=lambda run: True):
         runs = _look_for(lambda: [run for run in self.users.live() if suits(run)])
@@ -109,25 +121,25 @@ class Fault:
 
     def freeze_worker(self):
         with self.hitting(self.node.name):
-            return self.freeze([self.node.process], self.leases())
+            return self.freeze([self.node.process])
 
     def freeze_host(self):
         with self.hitting(self.node.name):
-            return self.freeze(self.node.freeze_all(), self.leases())
+            return self.freeze(self.node.freeze_all())
 
     def freeze_worker_briefly(self):
         return self.freeze([self.node.process], self.moment())
 
     def partition(self):
         with self.hitting(self.node.name):
-            return self._cut(self.leases())
+            return self._cut()
 
     def partition_briefly(self):
         return self._cut(self.moment())
 
-    def _cut(self, seconds):
+    def _cut(self, seconds=None):
         self.node.link.mode = self.rng.choice(MODES)
-        time.sleep(seconds)
+        self.pass_time(seconds)
         self.node.link.mode = None
         return True
 

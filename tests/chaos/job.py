@@ -94,7 +94,8 @@ def main(nature, number):
         while len(os.listdir(f"{home}/probes")) < int(os.environ["CHAOS_CARDS"]):
             beat()
     peer = meet() if os.environ.get("WORLD_SIZE") == "2" else None
-    for _ in range(100 if nature == "long" and attempt <= 2 else 2 + number % 7):
+    beats = 2 + number % 7 + (15 if attempt > 1 else 0)  # a successor is still there when a stale attempt reports
+    for _ in range(100 if nature == "long" and attempt <= 2 else beats):
         if os.path.exists(f"{home}/calm"):
             break
         beat()
