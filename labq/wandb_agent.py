@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
+from labq.files import write_text
 from labq.spec import MAIN_STAGE, Job, Json, Plan
 
 STYLE = "wandb"
@@ -67,8 +69,18 @@ def expand(macro: str, plan: Plan, job: Job, config_file: str) -> list[str]:
     config = config_of(plan, job)
     if macro in _FOR_EACH:
         return [argument for name, value in config.items() for argument in _FOR_EACH[macro](name, value)]
-    return [json_file(config_file) if macro == JSON_FILE else json.dumps(config)]
+    return [_json_file(config_file) if macro == JSON_FILE else json.dumps(config)]
 
 
-def json_file(config_file: str) -> str:
+def write_json_file(plan: Plan, job: Job, config_file: str) -> None:
+    if is_sweep(plan) and JSON_FILE in (plan.stages[job.stage].command or ()):
+        write_text(Path(_json_file(config_file)), json.dumps(config_of(plan, job)))
+
+
+def variables(plan: Plan, config_file: str, out: str) -> dict[str, str]:
+    """What one job's environment gains."""
+    return {CONFIG_VARIABLE: config_file, "WANDB_DIR": out} if is_sweep(plan) else {}
+
+
+def _json_file(config_file: str) -> str:
     return config_file.removesuffix(".yaml") + ".json"

@@ -19,6 +19,7 @@ from producers.config.stages import Stages
 from producers.dept import is_dept, plan_dept
 from producers.searching import check_optuna, first_jobs, plan_search
 from producers.submission import Submission
+from producers.wandb import is_wandb, plan_wandb
 
 
 def plan_grid(
@@ -71,6 +72,8 @@ def plan_document(document: Document, *, check_files: bool = True, kind: str = "
     """Plan a grid config that is already loaded."""
     if is_dept(document):
         return plan_dept(document, check_files=check_files)
+    if is_wandb(document):
+        return plan_wandb(document, check_files=check_files)
     config = validate(document, Grid)
     check_parameters(document, config)
     project = Project(document, config, check_files=check_files)

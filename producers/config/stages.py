@@ -90,7 +90,7 @@ class Stages:
             args_style=written.args_style or self._config.args_style or "space",
             template=self._template(name, values) if "config" in named else None,
             after=written.after,
-            metrics=[_metric(metric, keys) for metric, keys in written.metrics.items()],
+            metrics=[as_metric(metric, keys) for metric, keys in written.metrics.items()],
             resources=self._resources(name),
             backend=(written.ddp or self._config.ddp or DdpKeys()).backend,
             is_trainer=bool(written.trainer),
@@ -254,7 +254,7 @@ def _unused(name: str) -> str:
     return f"nothing uses this, so jobs would repeat each other. Put {{{clip(name)}}} or {{args}} in the command."
 
 
-def _metric(name: str, keys: MetricKeys) -> Metric:
+def as_metric(name: str, keys: MetricKeys) -> Metric:
     is_keyed = keys.file is not None and keys.text is None and keys.regex is None
     key = name if is_keyed and keys.key is None else keys.key
     return Metric(name, text=keys.text, regex=keys.regex, file=keys.file, key=key, keep=keys.keep)

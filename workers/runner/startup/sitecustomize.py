@@ -9,6 +9,9 @@ if sys.version_info >= (3, 8):  # noqa: UP036
     if "LABQ_NOTE" in os.environ:  # for the job's top process alone
         __import__("_labq_watch").Watch(os.environ.pop("LABQ_NOTE"))
 
+    if "LABQ_WANDB" in os.environ:
+        __import__("_labq_wandb")
+
     if "LABQ_STACKS_AT" in os.environ:  # a rank's timeout. This needs no signal, and works in a hung collective
         left_s = float(os.environ["LABQ_STACKS_AT"]) - __import__("time").time()
         if left_s > 0:
