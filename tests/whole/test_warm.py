@@ -1,0 +1,46 @@
+"""Warm start through real workers."""
+
+import json
+
+from tests.lab import is_alive
+from tests.waiting import wait_until
+
+RANKS = """
+    import os, torch, torch.distributed as dist
+    dist.init_process_group("gloo")
+    torch.manual_seed(0)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
+    model(torch.ones(2) * dist.get_rank()).sum().backward()
+    torch.optim.Adam(model.parameters()).step()
+    print("grad:", model.module.weight.grad.sum().item())
+    dist.destroy_process_group()
+"""
+
+
+def records(lab):
+    found = [json.loads(path.read_text()) for path in lab.run_dir().glob("jobs/*/result.json")]
+    return sorted(found, key=lambda record: record["started"])
+
+
+def test_a_sweep_turns_warm_says_so_and_takes_its_parents_along(lab):
+    lab.write("job.py", "import numpy, os; print('parent:', open(f'/proc/{os.getppid()}/stat').read().split()[3])")
+    lab.config(command="python job.py {x}", grid={"x": list(range(12))}, metrics={"parent": "parent: {}"})
+    lab.labq("grid", "sweep.yaml")
+    first, *_, last = records(lab)
+    assert (first["start"], first["start_why"]) == ("cold", "no job has shown yet what it imports")
+    assert (last["start"], last["start_why"]) == ("warm", "preloaded numpy")
+    parents = {int(record["metrics"]["parent"]) for record in records(lab)}
+    wait_until(lambda: not any(map(is_alive, parents)), "the parents to leave")
+    lab.labq("grid", "sweep.yaml", "--set", "warm=false")
+    assert {(record["start"], record["start_why"]) for record in records(lab)} == {("cold", "`warm` is false")}
+
+
+def test_ranks_forked_from_one_parent_train_together(local):
+    local.write("job.py", RANKS)
+    local.config(command="python job.py {x}", ddp=2, grid={"x": [1, 2]}, metrics={"grad": "grad: {}"})
+    local.labq("train", "sweep.yaml")
+    assert [(record["start"], record["metrics"]) for record in records(local)] == [
+        ("cold", {"grad": 1.0}),
+        ("warm", {"grad": 1.0}),
+    ]
+    assert "torch._dynamo" in records(local)[1]["start_why"].partition(";")[0]
