@@ -57,12 +57,6 @@ def wait_until(condition):
         time.sleep(0.02)
 
 
-def cpu_s():
-    """The CPU time of all that this process has started. Unlike the clock, other people's work barely moves it."""
-    this = psutil.Process()
-    return sum(this.cpu_times()[2:4]) + sum(sum(child.cpu_times()[:4]) for child in this.children())
-
-
 class Cluster:
     """A Redis, a worker and a consumer of its own, and a project."""
 
@@ -108,16 +102,14 @@ def throughput(cluster):
     work = int(1e6 * (CHUNK_S / FRAMES - fixed) / (frame_s(10**6) - fixed))
     n_chunks = CORES * ROUNDS
     (folder := cluster.root / "bare").mkdir()
-    began, cpu = time.monotonic(), [cpu_s()]
+    began = time.monotonic()
     with multiprocessing.Pool(CORES) as pool:
         pool.starmap(bare_chunk, [(folder, seed, work) for seed in range(n_chunks)], chunksize=1)
     bare_s, began = time.monotonic() - began, time.monotonic()
-    cpu.append(cpu_s())
     cluster.record(
         "speed", function="scenes.render", scene_kwargs={"work": work}, n_chunks=n_chunks, n_frames_per_chunk=FRAMES
     )
     ours_s = time.monotonic() - began
-    cpu.append(cpu_s())
     assert (folder / "1-7.pkl").read_bytes() == (cluster.root / "speed/dumps/1-7.pkl").read_bytes()
     frames = n_chunks * FRAMES
     print(f"{n_chunks} chunks of {bare_s / ROUNDS:.1f} s on {CORES} cores")
@@ -127,7 +119,6 @@ def throughput(cluster):
     chunks = [run.job(job.name).stored_outcome() for job in run.read_plan()[1]]
     busy_s = max(chunk.started + chunk.seconds for chunk in chunks) - min(chunk.started for chunk in chunks)
     print(f"  from its first chunk to its last {frames / busy_s:5.1f} frames/s, {bare_s / busy_s:.0%} of the pool")
-    print(f"  frames for each second of CPU, daemons included: {(cpu[1] - cpu[0]) / (cpu[2] - cpu[1]):.0%} of the pool")
 
 
 def job_memory(cluster):
