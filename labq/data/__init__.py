@@ -6,10 +6,22 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from labq._crew import worker_info as worker_info
+    from labq.data.batching import rebatch as rebatch
+    from labq.data.cache import RotatingCache as RotatingCache
+    from labq.data.prefetch import Prefetcher as Prefetcher
     from labq.data.recorded import RecordedDataset as RecordedDataset
+    from labq.data.streams import background as background
+    from labq.data.streams import load_samples as load_samples
     from labq.recording.frames import decode_frame as decode_frame
 
 _EXPORTS = {
+    "background": "labq.data.streams",
+    "load_samples": "labq.data.streams",
+    "worker_info": "labq._crew",
+    "rebatch": "labq.data.batching",
+    "Prefetcher": "labq.data.prefetch",
+    "RotatingCache": "labq.data.cache",
     "RecordedDataset": "labq.data.recorded",
     "decode_frame": "labq.recording.frames",
 }

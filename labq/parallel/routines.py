@@ -1,0 +1,330 @@
+"""`Routine` and `Pipeline`: loops in threads or processes, joined by queues, that start and stop as one."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+from multiprocessing import util
+from typing import Any, TypeVar, Union
+
+from labq._children import GRACE_S, POLL_S, ChildDied, Link
+from labq._crew import Crew, count, derive_seed, fresh_seed
+from labq.errors import BadInput, JobFailed
+from labq.injob import should_stop
+from labq.parallel.queues import Closed, Flag, ProcessQueue, ThreadQueue, current
+
+Queue = Union[ThreadQueue, ProcessQueue]
+Self = TypeVar("Self", bound="Routine")
+
+_log = logging.getLogger("labq.parallel")
+
+
+class Routine:
+    """A loop over `step`, which is passed in or overridden, in a thread or a process.
+
+    `step()` makes items, and `step(item)` takes those of the routine before it. What it returns is passed on, unless
+    it is None. Raising StopIteration ends the loop.
+    """
+
+    name = ""
+    process = False
+    ready: Flag  # set once `setup` has returned
+    stop_event: Flag  # for long steps to look at; setting it ends the loop after this step
+    _function: Callable[..., Any] | None = None
+    _alone: Pipeline | None = None
+
+    def __init__(self, step: Callable[..., Any] | None = None, *, process: bool | None = None, name: str = "") -> None:
+        self._function = step
+        self.process = self.process if process is None else process
+        self.name = name or self.name or getattr(step, "__name__", "")
+
+    def setup(self) -> None:
+        """Runs first, in the routine's own thread or process."""
+
+    def before_step(self) -> None:
+        """Runs before each step, once its item has arrived."""
+
+    def step(self, *item: Any, **_: Any) -> Any:
+        assert self._function
+        return self._function(*item)
+
+    def after_step(self, result: Any) -> None:
+        """Runs after each step, before its result is passed on."""
+
+    def cleanup(self) -> None:
+        """Runs last if `setup` has returned, also after a crash."""
+
+    def start(self: Self, **options: Any) -> Self:
+        """Run it by itself, with `Pipeline`'s options, and return when it is ready. Its results are dropped."""
+        if self._alone and self._alone.is_running:
+            raise BadInput(f"routine {self.name} is already running. Stop it first")
+        self._alone = Pipeline(self, results=False, **options)
+        self._alone.start()
+        return self
+
+    def wait(self, timeout_s: float | None = None) -> bool:
+        """As `Pipeline.wait`."""
+        if not self._alone:
+            raise BadInput("this routine was not started by itself. Call start first, or wait for its pipeline")
+        return self._alone.wait(timeout_s)
+
+    def stop(self) -> None:
+        """As `Pipeline.stop`. From within a routine, use `stop_event.set()`."""
+        if self._alone:
+            self._alone.stop()
+
+    def __enter__(self: Self) -> Self:
+        return self if self._alone and self._alone.is_running else self.start()
+
+    def __exit__(self, *error: object) -> None:
+        if self._alone:
+            self._alone.__exit__(*error)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_alone": None}
+
+
+class Pipeline:
+    """Routines in a row. A queue of `depth` items leads to each one whose `step` takes an item.
+
+    Iterating gives the last one's results; with `results=False` they are dropped. When a routine ends, those that it
+    feeds finish its items and those before it stop. A crash stops the rest too; it is logged at once, and raised to
+    the caller after those items.
+    """
+
+    def __init__(
+        self,
+        *routines: Routine,
+        depth: int = 2,
+        results: bool = True,
+        grace_s: float = 5.0,
+        seed: int | None = None,
+        start_method: str | None = None,
+    ) -> None:
+        if not routines or not all(isinstance(each, Routine) for each in routines):
+            raise BadInput("Pipeline takes one or more routines. Wrap a function as Routine(function)")
+        if len(set(map(id, routines))) < len(routines):
+            raise BadInput("a routine is in the pipeline twice. Make one for each place")
+        for routine in routines:
+            routine.name = routine.name or type(routine).__name__
+        self.routines = routines
+        self._is_fed = [*map(_takes_item, routines), results]  # the caller comes last
+        if self._is_fed[0]:
+            raise BadInput(f"routine {routines[0].name} takes an item, but comes first. Put a source before it")
+        self._depth, self._grace_s = count("depth", depth), grace_s
+        self._seed, self._start_method = seed, start_method
+        self._queues: list[Queue | None] = []  # the one into each routine, and the one to the caller
+        self._crews: dict[int, Crew] = {}
+        self._threads: list[threading.Thread] = []
+        self._failures: list[BaseException] = []
+        self._deadlines = [float("inf")] * len(routines)  # for those that were asked to stop
+        self._at_exit: Any = None
+
+    @property
+    def pids(self) -> list[int]:
+        """The process ids of its routines that are processes."""
+        return [child.pid for crew in self._crews.values() for child in crew.children if child.pid]
+
+    @property
+    def is_running(self) -> bool:
+        """Has it started, and not yet been stopped or waited for?"""
+        return bool(self._at_exit and self._at_exit.still_active())
+
+    def start(self) -> Pipeline:
+        """Start all routines, and return when all are ready."""
+        if self._at_exit:
+            raise BadInput("this pipeline has been started before. Make a new one")
+        in_process = [routine.process for routine in self.routines]
+        for place, is_fed in enumerate(self._is_fed):
+            kind = ProcessQueue if any(in_process[max(place - 1, 0) : place + 1]) else ThreadQueue
+            self._queues.append(kind(self._depth) if is_fed else None)
+        for routine in self.routines:
+            routine.ready, routine.stop_event = Flag(), Flag()
+        self._at_exit = util.Finalize(None, self._shut_down, exitpriority=20)
+        try:
+            self._launch()
+            for routine, thread in zip(self.routines, self._threads):
+                while thread.is_alive() and not (routine.ready.wait(POLL_S) or self._has_failed_to_start()):
+                    pass
+        except BaseException:
+            self._at_exit()
+            raise
+        if self._has_failed_to_start():
+            self.stop()
+        return self
+
+    def wait(self, timeout_s: float | None = None) -> bool:
+        """Wait until it ends, or until the job is asked to stop, which stops it. False after the timeout.
+
+        From here on, the last routine's results are dropped.
+        """
+        if not self._at_exit:
+            self.start()
+        deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
+        if self._is_fed[-1] and self.is_running:
+            self._is_fed[-1] = False
+            threading.Thread(target=_drop_all, args=(self._queues[-1],), name="labq-results", daemon=True).start()
+        handler = signal.getsignal(signal.SIGTERM)
+        while (busy := self._busy()) and not should_stop():
+            if time.monotonic() >= deadline:
+                break
+            busy[0].join(min(POLL_S, deadline - time.monotonic()))
+        is_over = not busy or should_stop()
+        if handler == signal.SIG_DFL and not should_stop():  # the script has not asked to outlive a SIGTERM
+            with suppress(ValueError):
+                signal.signal(signal.SIGTERM, handler)
+        if is_over:
+            self.stop()
+        return is_over
+
+    def stop(self) -> None:
+        """Let each routine finish its step and clean up, for `grace_s` at most. Raises a crash not yet raised."""
+        if self._at_exit:
+            self._at_exit()
+        failures, self._failures = self._failures, []
+        if failures:
+            raise failures[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self._is_fed[-1]:
+            raise BadInput("this pipeline drops its results. Leave out results=False, and do not wait before reading")
+        with self, suppress(Closed):
+            while outbox := self._queues[-1]:
+                yield outbox.get()
+
+    def __enter__(self) -> Pipeline:
+        return self if self._at_exit else self.start()
+
+    def __exit__(self, kind: object = None, *_: object) -> None:
+        if kind is None:
+            self.stop()
+        else:
+            self._at_exit()  # a crash has been logged, and must not hide the caller's own exception
+
+    def _launch(self) -> None:
+        seed = self._seed
+        for place, routine in enumerate(self.routines):  # processes first, so that none forks from amid our threads
+            if routine.process:
+                seed = fresh_seed() if seed is None else seed
+                self._crews[place] = Crew(
+                    _run_in_process,
+                    routine,
+                    *self._queues[place : place + 2],
+                    name=f"routine {routine.name}",
+                    seed=derive_seed(seed, place),
+                    start_method=self._start_method,
+                )
+        for place, routine in enumerate(self.routines):
+            thread = threading.Thread(target=self._attend, args=(place,), name=routine.name, daemon=True)
+            thread.start()
+            self._threads.append(thread)
+
+    def _attend(self, place: int) -> None:
+        """Run a routine or watch its process, and then tell the others."""
+        routine, size = self.routines[place], len(self.routines)
+        stopping = list(range(place + 1))
+        try:
+            if routine.process:
+                self._watch(place)
+            else:
+                _run(routine, *self._queues[place : place + 2])
+        except BaseException as error:
+            exited = JobFailed(f"routine {routine.name} called exit. To end a routine, raise StopIteration")
+            self._failures.append(exited if isinstance(error, SystemExit) else error)
+            _log.error("routine %s crashed", routine.name, exc_info=error)
+            unfed = place + 1
+            while unfed < size and self._is_fed[unfed] and not isinstance(error, ChildDied):  # a death cannot wait
+                unfed += 1
+            stopping += range(unfed, size)
+        finally:
+            self._ask_to_stop(stopping)
+
+    def _watch(self, place: int) -> None:
+        with closing(self._crews[place]) as crew:
+            while not crew.has_returned(POLL_S):
+                if time.monotonic() > self._deadlines[place]:
+                    _log.warning("routine %s did not stop within %g s", self.routines[place].name, self._grace_s)
+                    return
+            crew.close(GRACE_S)
+
+    def _ask_to_stop(self, places: Sequence[int]) -> None:
+        for place in places:
+            self._deadlines[place] = min(self._deadlines[place], time.monotonic() + self._grace_s)
+            self.routines[place].stop_event.set()
+        for place in places:
+            for queue in filter(None, self._queues[place : place + 2]):
+                queue.end()
+
+    def _shut_down(self) -> None:
+        self._ask_to_stop(range(len(self.routines)))
+        try:
+            while busy := self._busy():
+                busy[0].join(POLL_S)
+        except BaseException:  # such as a second Ctrl-C
+            self._deadlines = [0.0] * len(self.routines)
+            raise
+        for crew in self._crews.values():  # of a start that failed before they were watched
+            crew.close()
+        for queue in filter(None, self._queues):
+            queue.discard()
+        for thread in filter(threading.Thread.is_alive, self._threads):
+            _log.warning(
+                "routine %s did not stop within %g s, and a thread cannot be ended", thread.name, self._grace_s
+            )
+
+    def _has_failed_to_start(self) -> bool:
+        pairs = zip(self.routines, self._threads)
+        return any(not thread.is_alive() and not routine.ready.is_set() for routine, thread in pairs)
+
+    def _busy(self) -> list[threading.Thread]:
+        """The threads worth waiting for. One that watches a process always ends."""
+        return [
+            thread
+            for routine, thread, deadline in zip(self.routines, self._threads, self._deadlines)
+            if thread.is_alive() and (routine.process or time.monotonic() < deadline)
+        ]
+
+
+def _takes_item(routine: Routine) -> bool:
+    function = routine._function if type(routine).step is Routine.step else routine.step
+    if not callable(function):
+        raise BadInput(f"routine {routine.name} has no step. Pass it a function, or override step")
+    try:
+        inspect.signature(function).bind()
+    except (TypeError, ValueError):  # the latter from built-ins without a signature, such as `print`
+        return True
+    return False
+
+
+def _run_in_process(_: Link, routine: Routine, inbox: Queue | None, outbox: Queue | None) -> None:
+    _run(routine, inbox, outbox)
+
+
+def _run(routine: Routine, inbox: Queue | None, outbox: Queue | None) -> None:
+    current.stop_event = routine.stop_event
+    routine.setup()
+    try:
+        routine.ready.set()
+        with suppress(Closed, StopIteration):
+            while True:
+                item = [inbox.get()] if inbox else []
+                if routine.stop_event.is_set():
+                    return
+                routine.before_step()
+                result = routine.step(*item)
+                routine.after_step(result)
+                if outbox and result is not None:
+                    outbox.put(result, f"a result of routine {routine.name}")
+    finally:
+        routine.cleanup()
+
+
+def _drop_all(queue: Queue) -> None:
+    with suppress(Closed):
+        while True:
+            queue.get()
