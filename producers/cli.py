@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 
 import click
@@ -30,6 +33,7 @@ VERBS = {
     "workers": "workers",
     "doctor": "doctor",
     "flower": "flower",
+    "slurm": "slurm",
     "down": "control",
     "schema": "authoring",
     "completion": "completion",
@@ -38,8 +42,23 @@ _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 80}
 
 
 def _command(verb: str) -> click.Command:
-    command: click.Command = getattr(import_module(f"producers.commands.{VERBS[verb]}"), verb)
+    with _quick_imports():
+        command: click.Command = getattr(import_module(f"producers.commands.{VERBS[verb]}"), verb)
     return command
+
+
+@contextmanager
+def _quick_imports() -> Iterator[None]:
+    """Imports are most of a short command's time. redis-py loads OpenTelemetry if it is installed, and we use none."""
+    sys.modules.setdefault("opentelemetry", None)  # type: ignore[arg-type]
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        if not sys.modules["opentelemetry"]:
+            del sys.modules["opentelemetry"]
 
 
 class _Verbs(click.Group):
@@ -56,9 +75,11 @@ def root() -> None:
     """Run experiments on your GPU machines, and get the finished table.
 
     \b
+      labq init train.py              write a starter sweep.yaml
       labq grid sweep.yaml            run a sweep and print its table
       labq grid sweep.yaml --resume   run only what has not succeeded
       labq run -- python train.py     one job, with no config
+      labq watch                      follow the latest run
 
     LABQ_BROKER names a shared Redis. Without it, a private cluster starts on
     this host when it is needed.

@@ -63,7 +63,7 @@ class Echo:
         attempt: int | None = None,
         lines: int | None = None,
     ) -> None:
-        """With no `rank`, every rank's lines are copied and marked. `attempt` keeps to one; `lines` skips to the end."""
+        """With no `rank`, all ranks are copied, and marked. `attempt` keeps to one; `lines` skips to the end."""
         self._job, self._stream = job, stream
         self._rank, self._label, self._only, self._lines = rank, label, attempt, lines
         self._attempt: int | None = None

@@ -39,7 +39,7 @@ _UNSTARTED = ("started", "revoked")  # times that are wrong for a task that wait
 
 def install(ledger: Ledger, give_up: Callable[[LabqError], NoReturn]) -> None:
     """Call before Flower reads its options, so that the user's override these."""
-    options.tasks_columns = "name,state,kwargs,args,result,received,runtime,worker"
+    options.tasks_columns = "state,kwargs,args,result,uuid,name,received,runtime,worker"
     options.format_task = _with_params
     urls.handlers.insert(0, (r"/api/task/revoke/(.+)", _Cancel))
 

@@ -96,10 +96,13 @@ def _start(config: str | Node | None, if_exists: str, given: dict[str, Any]) -> 
 @click.argument("ds_dir", type=click.Path())
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def verify(ds_dir: str, as_json: bool) -> ExitCode:
-    """Read a whole dataset, and report its missing and damaged chunks.
+    """Read a dataset, and report missing and damaged chunks.
 
     The exit code is 0 only for a complete dataset. `labq record --resume DS_DIR`
     records the others again.
+
+    \b
+      labq verify data/shapes
     """
     folder = DatasetDir(os.path.expanduser(ds_dir))
     if not (keys := stored_keys(folder)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext
 from statistics import fmean
 
 import click
@@ -52,7 +52,7 @@ def watch(run: str | None, once: bool) -> ExitCode:
     if view.ledger and view.standing and not once:
         console = Console(highlight=False)
         is_live = sys.stdout.isatty() and not console.is_dumb_terminal
-        with Live(console=console, auto_refresh=False, transient=True) if is_live else suppress() as live:
+        with Live(console=console, auto_refresh=False, transient=True) if is_live else nullcontext() as live:
             for frame in screen.frames(_EVERY_S if live else _PLAIN_EVERY_S):
                 if live:
                     live.update(Text("\n".join(frame), no_wrap=True), refresh=True)
