@@ -12,6 +12,8 @@ from redis.retry import Retry
 
 from labq.errors import BadInput, NoBroker
 
+TIMEOUT_S = 10.0  # for a reply
+
 _FORMS = "redis://:password@host:6379/0, rediss://... or redis+socket:///path/to/redis.sock"
 
 
@@ -21,7 +23,7 @@ def address_of(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
-def client_for(url: str) -> redis.Redis:
+def client_for(url: str, timeout_s: float = TIMEOUT_S) -> redis.Redis:
     """A client for a URL as Celery spells it. It connects at its first use."""
     try:
         parts = urlsplit(url)
@@ -39,9 +41,8 @@ def client_for(url: str) -> redis.Redis:
         else:
             raise ValueError
         # One retry replaces a pooled connection that has gone stale. The ledger's operations may be repeated.
-        return redis.Redis.from_url(
-            url, decode_responses=True, socket_connect_timeout=2, socket_timeout=10, retry=Retry(NoBackoff(), 1)
-        )
+        timeouts = {"socket_connect_timeout": min(2, timeout_s), "socket_timeout": timeout_s}
+        return redis.Redis.from_url(url, decode_responses=True, retry=Retry(NoBackoff(), 1), **timeouts)
     except ValueError:
         raise BadInput(
             f"LABQ_BROKER (or CELERY_BROKER_URL) is not a Redis URL. Write {_FORMS}, and percent-encode any of "

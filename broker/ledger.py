@@ -13,7 +13,7 @@ from secrets import token_hex
 from typing import Any, cast
 
 from broker import settings
-from broker.connection import client_for, reaching
+from broker.connection import TIMEOUT_S, client_for, reaching
 from broker.hosts import Host
 from labq.errors import NoBroker
 from labq.spec import Job, Json, Mail, Outcome, Plan
@@ -124,11 +124,15 @@ def script_text() -> str:
 class Ledger:
     """Safe to share between threads. Every method raises NoBroker when Redis does not answer."""
 
-    def __init__(self, url: str, lease_s: float | None = None) -> None:
+    def __init__(self, url: str, lease_s: float | None = None, timeout_s: float = TIMEOUT_S) -> None:
         self.url = url
         self.lease_s = lease_s or settings.lease_s()
-        self.redis = client_for(url)
+        self.redis = client_for(url, timeout_s)
         self._script = self.redis.register_script(script_text())
+
+    def for_worker(self) -> Ledger:
+        """A worker repeats its calls, and waiting for a reply that the network has lost must not use up a lease."""
+        return Ledger(self.url, self.lease_s, min(TIMEOUT_S, self.lease_s / 4))
 
     def call(self, operation: str, **arguments: Any) -> Any:
         """Run one function of the script's `op`."""

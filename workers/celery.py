@@ -55,7 +55,7 @@ def labq_checkup(_: Any, **asked: str) -> dict[str, Any]:
 @signals.worker_init.connect  # type: ignore[untyped-decorator]
 def _size_up(sender: Any, **_: Any) -> None:
     try:
-        app.labq_worker = worker = Worker(ledger, hooks.CeleryIntake(sender))
+        app.labq_worker = worker = Worker(ledger.for_worker(), hooks.CeleryIntake(sender))
     except LabqError as error:
         _give_up(error)
     sender.concurrency = len(worker.gpus.cards) or worker.slots

@@ -1,5 +1,7 @@
 """The cluster under test: Redis, a consumer, and three workers with two stand-in cards and a link each."""
 
+import json
+import os
 import signal
 import threading
 from contextlib import suppress
@@ -11,7 +13,7 @@ import psutil
 from broker.ledger import Ledger
 from labq.errors import ExitCode, NoBroker
 from tests.chaos.link import Link
-from tests.lab import Lab
+from tests.lab import MARK, Lab
 from tests.nvml.machine import Machine
 from tests.waiting import wait_until
 
@@ -58,15 +60,22 @@ class Node:
         with suppress(NoBroker):
             return next((host for host in self._cluster.book.hosts() if f":{self.process.pid}:" in host.id), None)
 
+    def owns(self, process):
+        """Whether a process is the worker, or comes from it."""
+        with suppress(psutil.Error):
+            env = process.environ()
+            return (env.get(MARK), env.get("CHAOS_WORKER")) == (self._cluster.mark, self.name)
+        return False
+
     def freeze_all(self):
-        """Stop the worker and all that descends from it, and return them."""
-        stopped = [psutil.Process(self.process.pid)]
-        stopped[0].suspend()
-        while new := [each for each in stopped[0].children(recursive=True) if each not in stopped]:
+        """Stop every process of the host, and return them."""
+        stopped, new = [], [psutil.Process(self.process.pid)]
+        while new:
             for each in new:
                 with suppress(psutil.NoSuchProcess):
                     each.suspend()
             stopped += new
+            new = [each for each in psutil.process_iter() if each not in stopped and self.owns(each)]
         return stopped
 
 
@@ -102,6 +111,12 @@ class Cluster(Lab):
                 return [call(self.book)]
 
         return wait_until(answer, "Redis", PATIENCE_S)[0]
+
+    def latest_starts(self):
+        """From the end of the jobs' log."""
+        with open(self.root / "jobs.jsonl", "rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - 200_000))
+            return [json.loads(line) for line in log.read().split(b"\n")[:-1] if line.startswith(b'{"event": "start"')]
 
     def keep_consumer(self):
         """Start the consumer if it was killed, as a service manager would. It exits if Redis is away just then."""

@@ -78,10 +78,10 @@ class Fault:
     def runners(self):
         """The runner, the job's directory and the attempt, for each of the worker's jobs."""
         found = []
-        for process in psutil.Process(self.node.process.pid).children():
-            with suppress(psutil.Error, KeyError):
-                env = process.environ()
-                found.append((process, env["LABQ_JOB_DIR"], int(env["LABQ_ATTEMPT"])))
+        for start in self.cluster.latest_starts():
+            with suppress(psutil.Error):
+                if start["worker"] == self.node.name and self.node.owns(runner := psutil.Process(start["runner"])):
+                    found.append((runner, start["job"], start["attempt"]))
         return found
 
     def find_runner(self):
@@ -157,6 +157,14 @@ class Fault:
         runner, _ = self.find_runner()
         return runner and self.freeze([runner], self.moment())
 
+    def kill_warm_parent(self):
+        """Runners are forked from it, and do not need it afterwards."""
+        runner, _ = self.find_runner()
+        with suppress(psutil.Error):
+            if runner and (parent := runner.parent()).ppid() == self.node.process.pid and self.node.owns(parent):
+                parent.kill()
+                return True
+
     # Consumers
 
     def kill_consumer(self):
@@ -229,7 +237,7 @@ class Fault:
 # What each fault needs to itself. Worker 0 is never replaced, so that whatever a worker leaks adds up there.
 _NEEDS = {
     ("mortal worker",): "kill_worker kill_host shut_down_host drain_worker requeue_worker",
-    ("worker",): "freeze_worker freeze_host partition kill_runner freeze_runner",
+    ("worker",): "freeze_worker freeze_host partition kill_runner freeze_runner kill_warm_parent",
     ("worker", "redis"): "freeze_worker_briefly partition_briefly",
     ("consumer",): "kill_consumer freeze_consumer",
     ("producer",): "kill_producer kill_producer_while_submitting freeze_producer cancel_run resume_twice",

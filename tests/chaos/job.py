@@ -40,7 +40,7 @@ def note(event, **more):
 def begin():
     env = os.environ
     cards = [card for card in env["CUDA_VISIBLE_DEVICES"].split(",") if card]
-    note("start", worker=env["CHAOS_WORKER"], cards=cards, size=int(env.get("WORLD_SIZE", 1)))
+    note("start", worker=env["CHAOS_WORKER"], runner=os.getppid(), cards=cards, size=int(env.get("WORLD_SIZE", 1)))
 
 
 def beat():

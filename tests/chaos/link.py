@@ -17,6 +17,7 @@ MODES = (
 class Link:
     def __init__(self, redis_port):
         self.mode = None
+        self.swallowed = 0  # calls of the ledger that went into a forgotten connection
         self._target = ("127.0.0.1", redis_port)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}/0"
@@ -36,8 +37,8 @@ class Link:
         with worker, suppress(OSError):
             with socket.create_connection(self._target) as redis:
                 is_forgotten = self._carry(worker, redis)
-            while is_forgotten and worker.recv(1 << 16) and self.mode:
-                pass
+            while is_forgotten and (data := worker.recv(1 << 16)) and self.mode:
+                self.swallowed += b"EVALSHA" in data
 
     def _carry(self, worker, redis):
         """Pass bytes on until the connection ends. Says whether it ends unknown to the worker."""

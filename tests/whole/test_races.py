@@ -2,7 +2,9 @@
 
 import json
 import sys
+from contextlib import closing
 from dataclasses import replace
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -13,6 +15,7 @@ from labq.states import State
 from results import outputs
 from results.follower import Follower
 from results.rundir import RunDir
+from tests.chaos.link import Link
 from tests.jobs import Steered, states
 from tests.lab import read_csv
 from tests.waiting import wait_until
@@ -103,3 +106,19 @@ def test_a_group_starts_once_the_workers_that_could_not_see_its_run_can(bare):
     wait_until(lambda: len(bare.ledger.refusals(run_id)) == 2, "both workers to refuse", 60)
     (run / "unmounted").rename(run / "src")
     assert states(bare.finished(timeout=20)) == ["succeeded"]
+
+
+def test_a_request_that_a_short_partition_swallows_costs_no_lease(bare):
+    with closing(Link(urlsplit(bare.env["LABQ_BROKER"]).port)) as link:
+        bare.start_worker(LABQ_BROKER=link.url)
+        bare.start_consumer()
+        sweep = Steered(bare, hold=True)
+        bare.submit()
+        sweep.wait_started()
+        link.mode = "forget"
+        wait_until(lambda: link.swallowed > 0, "a heartbeat to be lost")
+        link.mode, redis = None, bare.ledger.redis
+        [(_, lease_end)] = redis.zrange("labq:leases", 0, -1, withscores=True)
+        wait_until(lambda: float(redis.get("labq:clock")) > lease_end + 1, "the consumer to reap what it can")
+        sweep.release()
+        assert [(row["state"], row["attempts"]) for row in bare.finished()] == [("succeeded", "1")]
