@@ -22,7 +22,7 @@ TRAIN = """
         print("up"); time.sleep(600)
     for batch in torch.utils.data.DataLoader(torch.randn(32, 8), batch_size=8, shuffle=True, num_workers=2):
         optimizer.zero_grad(); model(batch).pow(2).mean().backward(); optimizer.step()
-    print(torch.get_num_threads(), torch._dynamo.config.disable, torch.ones(500, 500).matmul(torch.ones(500, 500)).sum())
+    print(torch.get_num_threads(), torch._dynamo.config.disable, (torch.ones(500, 500) @ torch.ones(500)).sum())
     print(random.random(), numpy.random.rand(), os.environ.get("TORCHINDUCTOR_CACHE_DIR"))
     torch.save(model.state_dict(), os.environ["LABQ_OUT"] + "/model.pt")
     print(*unseeded, file=open("unseeded", "a"))
