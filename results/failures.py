@@ -20,15 +20,19 @@ def count_states(jobs: Sequence[Job], outcomes: Mapping[str, Outcome]) -> Counte
     return Counter(outcomes[job.name].state if job.name in outcomes else State.WAITING for job in jobs)
 
 
-def error_report(run: RunDir, jobs: Sequence[Job], outcomes: Mapping[str, Outcome]) -> str:
-    """The causes, commonest first, each with its jobs and the end of one log. Empty if no job failed."""
+def failed_by_cause(jobs: Sequence[Job], outcomes: Mapping[str, Outcome]) -> list[tuple[str, list[Job]]]:
+    """The commonest cause first."""
     by_cause: dict[str, list[Job]] = {}
     for job in jobs:
         if (outcome := outcomes.get(job.name)) and outcome.state is State.FAILED:
             by_cause.setdefault(outcome.cause or "no cause was recorded", []).append(job)
-    if not by_cause:
+    return sorted(by_cause.items(), key=lambda group: -len(group[1]))
+
+
+def error_report(run: RunDir, jobs: Sequence[Job], outcomes: Mapping[str, Outcome]) -> str:
+    """The causes, commonest first, each with its jobs and the end of one log. Empty if no job failed."""
+    if not (groups := failed_by_cause(jobs, outcomes)):
         return ""
-    groups = sorted(by_cause.items(), key=lambda group: -len(group[1]))
     counts = count_states(jobs, outcomes)
     headline = f"{counts[State.FAILED]:,} of {_jobs(len(jobs))} failed in {run.path}"
     if counts[State.SKIPPED]:

@@ -204,6 +204,10 @@ class RunDir:
         return self.path / "summary.csv"
 
     @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
     def best(self) -> Path:
         return self.path / "best.yaml"
 
@@ -231,6 +235,14 @@ class RunDir:
     def plan_file(self) -> Path:
         """The plan on its first line, then a job per line: one file, so that the two change together."""
         return self.private / "plan.jsonl"
+
+    @property
+    def slurm_batch(self) -> Path:
+        return self.private / "slurm.json"
+
+    @property
+    def slurm_logs(self) -> Path:
+        return self.path / "slurm"
 
     def lock(self) -> AbstractContextManager[None]:
         """Held to open the run and to finish it, so that a resume and a consumer take turns."""
