@@ -1,21 +1,24 @@
 # Each target sets up what it needs. PYTHON picks the interpreter for a new .venv, and ARGS goes to pytest or the benchmarks.
 IN_VENV = PATH="$$PWD/.venv/bin:$$PATH"
 
-.PHONY: help demo test test-all chaos lint bench setup venv clean
+.PHONY: help demo test test-all test-slurm chaos lint bench setup venv clean
 
 help: ## list the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-9s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-10s %s\n", $$1, $$2}' Makefile
 
 demo: setup ## run a small real sweep, and print its table
 	$(IN_VENV) python -m producers.grid examples/digits/sweep.yaml
 	@echo "The table is in $$(ls runs/*-digits/summary.csv | tail -n 1)"
 
 test: setup ## run the tests, all but the heavy ones
-	$(IN_VENV) pytest -n 3 -m "not heavy" $(ARGS)
+	$(IN_VENV) pytest -n 3 -m "not heavy and not slurm" $(ARGS)
 
-test-all: setup ## run every test, after installing LaTeX and Python 3.8
+test-all: setup ## also run the heavy tests, after installing what they need
 	@bash scripts/heavy.sh
-	$(IN_VENV) pytest -n 3 $(ARGS)
+	$(IN_VENV) pytest -n 3 -m "not slurm" $(ARGS)
+
+test-slurm: setup ## test against a real single-node Slurm, in a network namespace; needs root
+	$(IN_VENV) bash scripts/slurm.sh pytest -m slurm tests/deploy $(ARGS)
 
 chaos: setup ## run jobs under 100 faults, and check the promises; ARGS="--seed 2 --faults 500"
 	$(IN_VENV) python -m tests.chaos $(ARGS)

@@ -53,6 +53,7 @@ class Host:
     taking: bool = True  # false while it holds a job that does not fit yet
     stopping: bool = False
     on_demand: bool = False  # it serves whichever queue has work
+    batch_job: str = ""  # the Slurm job that it is, if labq submitted that
 
     def serves(self, queue: str) -> bool:
         return self.on_demand or queue in self.queues

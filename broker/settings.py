@@ -12,6 +12,7 @@ from labq.errors import BadInput
 
 BROKER_VARIABLES = ("LABQ_BROKER", "CELERY_BROKER_URL")
 ON_DEMAND_VARIABLE = "LABQ_ON_DEMAND"  # private: marks a daemon that a command started, and that leaves when idle
+BATCH_VARIABLE = "LABQ_BATCH_JOB"  # private: the Slurm job that `labq slurm` started this worker in
 
 
 def broker_url() -> str | None:
@@ -54,6 +55,10 @@ def slots(default: int) -> int:
 
 def is_on_demand() -> bool:
     return ON_DEMAND_VARIABLE in os.environ
+
+
+def batch_job() -> str:
+    return os.environ.get(BATCH_VARIABLE, "")
 
 
 def _positive(name: str, default: float) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 import secrets
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,6 +35,22 @@ def replacing(path: Path, *, binary: bool = False, durable: bool = False) -> Ite
 def write_text(path: Path, text: str, *, durable: bool = False) -> None:
     with replacing(path, durable=durable) as file:
         file.write(text)
+
+
+@contextmanager
+def sharing(folder: Path) -> Iterator[None]:
+    """If `folder` lies in a group's shared one, let the group write what this block creates. Daemons may need to."""
+    shared = stat.S_ISGID | stat.S_IWGRP
+    nearest = next(filter(os.path.exists, (folder, *folder.parents)))
+    if nearest.stat().st_mode & shared != shared:
+        yield
+        return
+    before = os.umask(0o007)
+    os.umask(before & ~0o070)
+    try:
+        yield
+    finally:
+        os.umask(before)
 
 
 @contextmanager

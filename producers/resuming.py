@@ -13,6 +13,7 @@ from pathlib import Path
 
 from broker import cluster, settings
 from labq.errors import BadInput, MachineFault
+from labq.files import sharing
 from labq.spec import Job, Json, Outcome, Plan
 from labq.states import State
 from producers.config import Document, load
@@ -24,6 +25,7 @@ from producers.planning import plan_document
 from producers.provenance import describe
 from producers.recording.planning import plan_recording
 from producers.searching import carry_over
+from producers.slurm.attached import attach
 from producers.snapshot import Snapshot, freeze
 from producers.start import Say, check_source, enter, reach_cluster, store
 from producers.submission import Done, Submission
@@ -138,7 +140,7 @@ def resume(run: RunDir, submission: Submission, say: Say, *, resnapshot: bool = 
         destination.check(run, try_code=resnapshot)
     ledger, submission = reach_cluster(submission, say)
     try:
-        with run.lock():
+        with sharing(run.path), run.lock():
             view = RunView(run, ledger)
             view.refresh()
             _check_ownership(view, resnapshot)
@@ -156,6 +158,7 @@ def resume(run: RunDir, submission: Submission, say: Say, *, resnapshot: bool = 
                 news += f", and new points until there are {search.points:,}"
             run.note(f"resumed in {cluster.name()}: {news}")
             enter(ledger, run, info, revision.submission, revision.entries)
+            attach(run, submission.slurm, was_live=bool(view.standing and view.standing.phase != "finished"))
     except OSError as error:
         raise MachineFault(f"Cannot write {run.path}: {error}. Mend that and resume again.") from None
     say(f"Resuming: {news}.")

@@ -237,7 +237,8 @@ class _Survey:
         if reason and not (place in self.extra_folders or self._holds_output(path)):
             self._add(place, Link(path, reason))
         else:
-            self._add(place, Folder(info.st_mode & 0o777 | 0o700))
+            for_group = stat.S_IWGRP if info.st_mode & stat.S_IRGRP else 0  # unless the umask takes it away
+            self._add(place, Folder(info.st_mode & 0o777 | 0o700 | for_group))
             self._walk(path, place + "/", gitignore, reason)
 
     def _ignored(self, path: str, place: str, is_dir: bool, gitignore: GitIgnore, inherited: str | None) -> str | None:

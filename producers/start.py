@@ -17,13 +17,14 @@ from broker.health import redis_warnings
 from broker.ledger import Ledger, RunEntry, Secrets
 from labq.commands import render_argv
 from labq.errors import BadInput, MachineFault
-from labq.files import write_text
+from labq.files import sharing, write_text
 from labq.spec import Job, Json, Outcome
 from labq.states import State
 from producers.handle import Run
 from producers.placement import fit_to_local
 from producers.provenance import describe
 from producers.removal import check_unowned, remove_dirs
+from producers.slurm.attached import attach
 from producers.snapshot import Snapshot, check_arguments, freeze, survey
 from producers.submission import Submission
 from results.rundir import RunDir
@@ -54,6 +55,8 @@ def reach_cluster(submission: Submission, say: Say) -> tuple[Ledger, Submission]
         raise BadInput("\n".join(submission.faults))
     for note in submission.notes:
         say(note)
+    if submission.slurm:
+        submission.slurm.check()
     ledger = cluster.connect()
     for warning in redis_warnings(ledger):
         say(warning)
@@ -70,6 +73,12 @@ def start(submission: Submission, say: Say) -> Run:
         destination.check(None, try_code=True)
     ledger, submission = reach_cluster(submission, say)
     check_unowned(submission, ledger)
+    with sharing(submission.output):
+        return _create(submission, snapshot, ledger, say)
+
+
+def _create(submission: Submission, snapshot: Snapshot | None, ledger: Ledger, say: Say) -> Run:
+    destination = submission.destination
     try:
         run = RunDir.create(submission.output, submission.plan.name)
     except OSError as error:
@@ -104,6 +113,7 @@ def start(submission: Submission, say: Say) -> Run:
     past = {name: Outcome(State.SUCCEEDED, metrics=metrics) for name, metrics in done.items()}
     with run.lock():
         enter(ledger, run, info, submission, lambda: ((job, past.get(job.name, Outcome())) for job in submission.jobs))
+    attach(run, submission.slurm)
     return Run(run, ledger)
 
 

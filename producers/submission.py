@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from labq.spec import Job, Mail, Plan
+from producers.slurm.batch import Batch
 from results.rundir import RunDir
 
 Done = dict[str, dict[str, float]]  # the jobs whose work is there, with their metrics
@@ -43,6 +44,7 @@ class Submission:
     snapshot: SnapshotOptions = field(default_factory=SnapshotOptions)
     env: dict[str, str] = field(default_factory=dict, repr=False)  # expanded, so for the ledger only
     mail: Mail | None = None
+    slurm: Batch | None = None
     remove_dirs: list[Path] = field(default_factory=list)  # absolute; emptied before a fresh run
     destination: Destination | None = None
     notes: list[str] = field(default_factory=list)  # to show the user

@@ -34,6 +34,17 @@ if ! has_old_python; then
     expose python3.8 "$TOOLS/python3.8/bin/python"
 fi
 
+if ! has systemd-analyze && can_use_apt; then
+    apt_update
+    apt_install systemd
+fi
+
+if ! has docker-compose; then
+    conda_install "$TOOLS/compose" docker-compose || die "the heavy tests need docker-compose on PATH, though no" \
+        "Docker engine. Install it, or micromamba, mamba or conda so that it can be fetched, or use make test."
+    expose docker-compose "$TOOLS/compose/bin/docker-compose"
+fi
+
 if ! has ip && can_use_apt; then
     apt_update
     apt_install iproute2

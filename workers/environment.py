@@ -17,6 +17,7 @@ _NOT_INHERITED = (
     "LABQ_SMTP_PASSWORD",
     "FLOWER_BASIC_AUTH",
     settings.ON_DEMAND_VARIABLE,
+    settings.BATCH_VARIABLE,
 )
 _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 # Renderers go by EGL's list of the host's cards, and take one index: PyBullet, MuJoCo and dm_control, pyrender.

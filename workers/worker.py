@@ -9,6 +9,7 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -41,6 +42,8 @@ def usable_cores() -> int:
     with suppress(OSError, ValueError):  # a container's quota; "max" means none
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         cores = min(cores, max(1, quota // period))
+    with suppress(KeyError, ValueError):  # not every Slurm binds a job to its cores
+        cores = min(cores, int(os.environ["SLURM_CPUS_ON_NODE"]))
     return cores
 
 
@@ -55,6 +58,7 @@ class Worker:
         self.id = f"{self.name}:{os.getpid()}:{secrets.token_hex(3)}"
         self.slots = settings.slots(cores)
         host = Host(self.id, self.name, intake.queues(), cores, self.slots, on_demand=settings.is_on_demand())
+        host = replace(host, batch_job=settings.batch_job())
         self._tick_s, self._idle_s = settings.tick_s(), settings.idle_s()
         self._beat = threading.Event()
         self.admission = Admission(host, self.gpus, intake.wake)
@@ -90,7 +94,7 @@ class Worker:
             except Exception:
                 logger.exception("the heartbeat failed")
             if (
-                settings.is_on_demand()
+                (settings.is_on_demand() or settings.batch_job())
                 and not self.dispatcher.is_busy
                 and time.monotonic() - self._busy_at > self._idle_s
             ):
@@ -136,7 +140,7 @@ class Worker:
 
     def asked_to_stop(self, *, at_once: bool) -> None:
         running = len(self.dispatcher.attempts())
-        if at_once or self.dispatcher.draining:
+        if at_once or self.dispatcher.draining or settings.batch_job():  # Slurm's SIGKILL follows shortly
             logger.warning("stopping; %d running jobs go back to the queue", running)
             self.requeue()
         else:

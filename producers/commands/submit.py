@@ -18,6 +18,7 @@ from producers.commands.completion import run_argument
 from producers.handle import Run
 from producers.planning import plan_grid, plan_train
 from producers.progress import Watcher, sum_up
+from producers.slurm import attached
 from producers.start import check_source, start
 from producers.submission import Submission
 from producers.terminal import say, short_path
@@ -155,6 +156,8 @@ def show_plan(submission: Submission, as_json: bool) -> ExitCode:
         done = destination.survey(say)
         jobs = [job for job in jobs if job.name not in done]
     _list_jobs(RunDir.next(submission.output, submission.plan.name), submission.plan, jobs, as_json)
+    if batch := submission.slurm:
+        say(f"Would hold {batch.workers} Slurm jobs of this script:\n{batch.script(attached.IDLE_S)}")
     if snapshot:
         say(f"Would freeze {snapshot.files:,} files ({snapshot.bytes / 1e6:.1f} MB) of {snapshot.source}")
         for place, reason in snapshot.links:

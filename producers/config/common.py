@@ -107,6 +107,10 @@ class Project:
             public = public.put(key, Node.of(f"${{{key[1]}}}") if key[0] == "env" else None)
         is_secret = document.as_saved and literal_secrets(document.as_saved)
         secret_files = [document.path, document.path.resolve()] if document.path and is_secret else []
+        try:
+            slurm = config.slurm.batch(config.queue, config.grace, self.source) if config.slurm else None
+        except ValueError as error:
+            raise document.error(["slurm", "time"], str(error)) from None
         return Submission(
             plan=plan,
             jobs=jobs,
@@ -116,6 +120,7 @@ class Project:
             snapshot=SnapshotOptions(config.snapshot.ignore, self.extra, list(dict.fromkeys(secret_files))),
             env=config.env,
             mail=mail,
+            slurm=slurm,
             notes=list(dict.fromkeys(self.notes)),
             faults=self.faults,
         )

@@ -28,7 +28,6 @@ class Section(BaseModel):
 
     model_config = ConfigDict(defer_build=True)
 
-    planned: ClassVar[tuple[str, ...]] = ()  # keys of features that do not exist yet
     synonyms: ClassVar[dict[str, str]] = {}  # what other tools call a key; only ever suggested
 
     @classmethod
@@ -48,8 +47,6 @@ class Section(BaseModel):
             shown = "" if "password" in known else f", got {describe(raw)}"
             raise ValueError(f"expected a mapping with keys from {', '.join(known)}{shown}.")
         for name in raw:
-            if name in cls.planned:
-                raise BadKey([name], f"this version of labq does not support `{name}` yet. Remove it.")
             if name not in known:
                 raise BadKey([name], f"unknown key. {cls._advice(name, raw)}")
         return {name: item for name, item in raw.items() if not is_null(item)}
@@ -77,7 +74,7 @@ def validate(document: Document, schema: type[S]) -> S:
 
 def without_anchor_holders(document: Document, schema: type[Section]) -> Document:
     """Drop the top-level keys that are there only to be referred to, like `defaults: &defaults`."""
-    root, known = document.root, [*schema.known_keys(), *schema.planned]
+    root, known = document.root, schema.known_keys()
     for name in document.names():
         node = root.child(name)
         if name.startswith("x-") or (node and node.has_anchor and not nearest(name, known, cutoff=0.8)):

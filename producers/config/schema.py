@@ -34,6 +34,7 @@ from producers.config.fields import (
 from producers.config.groups import DdpKeys
 from producers.config.messages import BadKey, Section
 from producers.config.search import SearchKeys
+from producers.config.slurm import SlurmKeys
 from producers.config.splitting import read_command
 
 MAX_RUN_NAME = 60
@@ -143,7 +144,6 @@ class TrackKeys(Section):
 class Common(Section):
     """The keys of every config."""
 
-    planned: ClassVar = ("slurm",)
     synonyms: ClassVar = {
         **{name: f"resources.{name}" for name in ResourceKeys.model_fields},
         **{"cmd": "command", "script": "command", "program": "command", "sweep": "grid", "email": "mail"},
@@ -164,6 +164,7 @@ class Common(Section):
     max_lost: Annotated[int, whole(0)] = 3
     fail_fast: Flag = False
     warm: Annotated[str, choice("auto", "false", true="auto", yes="auto", on="auto", no="false", off="false")] = "auto"
+    slurm: SlurmKeys | None = None
     track: TrackKeys | None = None
     mail: MailKeys | None = None
 
@@ -258,7 +259,6 @@ class StageKeys(WorkKeys):
 
 
 class Grid(WorkKeys, Common):
-    planned: ClassVar = Common.planned
     synonyms: ClassVar = {**Common.synonyms, "prune": "search.prune", "space": "search.space"}
 
     grid: dict[str, SomeValues] = {}

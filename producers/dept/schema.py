@@ -79,7 +79,6 @@ class OutputKeys(Section):
 
 
 class Dept(Section):
-    planned: ClassVar = Common.planned
 
     mode: Annotated[str, choice("b2n", "xd")]
     data: DataKeys

@@ -84,7 +84,6 @@ class DatasetKeys(Section):
 
 
 class Record(DatasetKeys, Common):
-    planned: ClassVar = Common.planned
     synonyms: ClassVar = {
         **{name: key for name, key in Common.synonyms.items() if key not in ("command", "grid")},
         **{"scene": "scene_cls", "params": "scene_kwargs", "seed": "start_seed", "n_frames": "n_frames_per_chunk"},

@@ -1,0 +1,52 @@
+"""A config's `slurm` block. A daemon holds the workers, so that they outlive the terminal and go with the run."""
+
+from __future__ import annotations
+
+import json
+import signal
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from broker import cluster, ondemand
+from labq.errors import LabqError
+from labq.files import write_text
+from producers.slurm.batch import Batch
+from producers.slurm.holder import Holder
+from results.rundir import RunDir
+
+IDLE_S = 300
+
+
+def attach(run: RunDir, batch: Batch | None, *, was_live: bool = False) -> None:
+    """Call once the run is in the ledger. A holder that is at work already takes the new `batch` over."""
+    if not batch:
+        run.slurm_batch.unlink(missing_ok=True)
+        return
+    write_text(run.slurm_batch, json.dumps(asdict(batch)))
+    daemon = ondemand.Daemon(f"slurm-{run.read_info()['id']}", (sys.executable, "-m", __name__, str(run.path)))
+    if not was_live:  # an earlier one may be on its way out
+        daemon.signal(signal.SIGTERM)
+        daemon.wait_gone(30)
+    daemon.ensure()
+
+
+def main(run: RunDir) -> None:
+    ledger, id = cluster.connect(), run.read_info()["id"]
+
+    def wanted() -> Batch | None:
+        standing = ledger.standing(id)
+        if not standing or standing.phase == "finished" or not run.slurm_batch.exists():
+            return None
+        return Batch(**json.loads(run.slurm_batch.read_bytes()))
+
+    holder = Holder(ledger, run.slurm_logs, IDLE_S, run.note)
+    signal.signal(signal.SIGTERM, lambda *_: setattr(holder, "stopping", True))
+    try:
+        holder.hold(wanted)
+    except LabqError as error:
+        ledger.cancel_run(id, str(error).rstrip("."))
+
+
+if __name__ == "__main__":
+    main(RunDir(Path(sys.argv[1])))

@@ -1,0 +1,155 @@
+"""Workers as Slurm jobs. The tests marked `slurm` start a real controller and node of their own."""
+
+import signal
+import socket
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.jobs import Steered, states
+from tests.lab import BIN, free_port
+from tests.nvml.machine import Machine
+from tests.waiting import wait_until
+
+CONF = """
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+SlurmctldPort={ports[0]}
+SlurmdPort={ports[1]}
+SlurmUser=root
+AuthInfo=socket={folder}/munge.sock
+StateSaveLocation={folder}
+SlurmdSpoolDir={folder}
+SlurmctldPidFile={folder}/ctld.pid
+SlurmdPidFile={folder}/d.pid
+ProctrackType=proctrack/linuxproc
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SlurmdParameters=config_overrides
+SchedulerParameters=batch_sched_delay=0,sched_interval=1
+MailProg=/bin/true
+GresTypes=gpu
+NodeName={host} NodeAddr=127.0.0.1 CPUs=4 RealMemory=1000 Gres=gpu:2
+PartitionName=main Nodes=ALL Default=YES
+"""
+CHECKPOINTING = """
+    import os, sys, time, labq
+    saved = sys.argv[1] + "/saved"
+    if not os.path.exists(saved):
+        while not labq.should_stop():
+            time.sleep(0.1)
+        open(saved, "w").close()
+"""
+
+
+@pytest.fixture
+def slurm(bare):
+    """A Lab whose broker has a password, and whose node has four cores and two stand-in cards."""
+    with tempfile.TemporaryDirectory() as name:  # a socket's path must be short
+        folder = Path(name)
+        host = socket.gethostname().partition(".")[0]
+        (folder / "slurm.conf").write_text(CONF.format(host=host, folder=folder, ports=[free_port(), free_port()]))
+        (folder / "gres.conf").write_text(
+            "Name=gpu File=/dev/null Flags=nvidia_gpu_env\nName=gpu File=/dev/zero Flags=nvidia_gpu_env\n"
+        )
+        bare.machine = Machine(bare.root / "nvml.json", cards=2)
+        bare.ledger.redis.config_set("requirepass", "hunter2")
+        broker = bare.env["LABQ_BROKER"].replace("//", "//:hunter2@")
+        bare.env |= {"SLURM_CONF": str(folder / "slurm.conf"), "LABQ_BROKER": broker, **bare.machine.env}
+        bare.run("mungekey", "--create", f"--keyfile={folder}/key")
+        files = [f"--{each}-file={folder}/{each}" for each in ("key", "pid", "seed")]
+        bare.spawn("munged", "--foreground", "--force", f"--socket={folder}/munge.sock", *files)
+        wait_until((folder / "munge.sock").exists, "munge")
+        bare.spawn("slurmctld", "-D")
+        bare.spawn("slurmd", "-D")
+        wait_until(lambda: "idle" in bare.run("sinfo", "-h", "-o", "%t", code=None).stdout.split(), "the node", 60)
+        yield bare
+        bare.close()
+
+
+def listed(lab):
+    return lab.run("squeue", "-h", "-o", "%i").stdout.split()
+
+
+@pytest.mark.slurm
+def test_workers_use_what_slurm_gave_them_are_replaced_and_leave_with_their_holder(slurm):
+    stranger = slurm.run("sbatch", "--parsable", "--wrap", "sleep 600").stdout.strip()
+    holder = slurm.spawn("labq", "slurm", "--workers", "2", "--cpus", "1", "--setup", "export FROM_SETUP=1")
+    sweep = Steered(slurm, [1, 2], hold=True, max_lost=0)
+    slurm.submit()
+    sweep.wait_started(2, timeout=120)
+    hosts = slurm.ledger.hosts()
+    assert sorted((host.cores, [card.index for card in host.cards]) for host in hosts) == [(1, [0]), (1, [1])]
+    job = hosts[0].batch_job
+    for command in (
+        ["squeue", "-o", "%all"],
+        ["scontrol", "show", "job"],
+        ["scontrol", "write", "batch_script", job, "-"],
+    ):
+        shown = slurm.run(*command).stdout
+        assert "labq" in shown.lower()
+        assert "hunter2" not in shown
+    slurm.run("scancel", job)
+    sweep.wait_started(3, timeout=120)
+    sweep.release()
+    assert sorted((row["state"], row["attempts"]) for row in slurm.finished()) == [("succeeded", n) for n in "12"]
+    holder.send_signal(signal.SIGINT)
+    assert holder.wait(60) == 130
+    wait_until(lambda: listed(slurm) == [stranger], "its own jobs, and no other, to go", 60)
+
+
+@pytest.mark.slurm
+@pytest.mark.timeout(400)
+def test_a_run_holds_its_own_workers_and_its_job_checkpoints_before_the_time_limit(slurm):
+    slurm.write("job.py", CHECKPOINTING)
+    block = {"workers": 1, "gpus": 0, "time": "2m"}
+    run = slurm.submit(slurm.config(command="python job.py {out}", slurm=block, max_lost=0, grace="20s"))
+    assert [(row["state"], row["attempts"], row["gpus"]) for row in slurm.finished(run, 300)] == [
+        ("succeeded", "2", "")
+    ]
+    wait_until(lambda: not listed(slurm), "the workers to go with the run", 60)
+    assert "TIME LIMIT" not in "".join(log.read_text() for log in (run / "slurm").iterdir())
+
+
+@pytest.mark.slurm
+def test_a_holder_leaves_when_the_queue_stays_empty(slurm):
+    assert "stayed empty" in slurm.labq("slurm", "--workers", "1", "--idle", "2s").stderr
+    wait_until(lambda: not listed(slurm), "its job to go", 60)
+
+
+@pytest.mark.slurm
+def test_a_rejected_job_or_a_failing_set_up_ends_with_one_line(slurm):
+    (line,) = slurm.labq("slurm", "--workers", "1", "--partition", "nope", code=2).stderr.splitlines()
+    assert "invalid partition" in line.lower()
+    Steered(slurm, slurm={"workers": 3, "gpus": 0, "setup": "no-such-module load"})
+    assert "no-such-module: command not found" in slurm.labq("grid", "sweep.yaml", code=1).stderr
+    assert states(slurm.results()) == ["cancelled"]
+
+
+def test_a_dry_run_prints_the_script_without_the_password(local):
+    options = ["--partition", "a100", "--qos", "long", "--gpus", "h100:2", "--memory", "2GiB", "--time", "1h30m"]
+    more = ["--setup", "module load cuda", "--option=--exclusive", "--dry-run"]
+    script = local.labq("slurm", "--workers", "2", *options, *more, LABQ_BROKER="redis://:hunter2@127.0.0.1:1").stdout
+    asked = {line.removeprefix("#SBATCH --") for line in script.splitlines()}
+    assert {"partition=a100", "qos=long", "gres=gpu:h100:2", "mem=2048M", "time=90", "exclusive"} <= asked
+    assert "module load cuda" in asked
+    assert "hunter2" not in script
+    local.run("bash", "-n", local.write("script.sh", script))
+    Steered(local, slurm={"workers": 2}, grace="100s")
+    assert "--signal=B:QUIT@115" in local.labq("grid", "sweep.yaml", "--dry-run").stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "broker", "cause"),
+    [
+        ([], "redis://127.0.0.1:1", "no sbatch"),
+        ([], None, "Set LABQ_BROKER"),
+        (["--time", "90"], None, "Write 90m"),
+        (["--time", "1m"], None, "Ask for more time"),
+        (["--option=--export=NONE"], None, "labq sets --export itself"),
+    ],
+)
+def test_bad_input_gets_one_line(local, options, broker, cause):
+    (line,) = local.labq("slurm", "--workers", "1", *options, code=2, PATH=BIN, LABQ_BROKER=broker).stderr.splitlines()
+    assert cause in line
