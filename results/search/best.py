@@ -5,18 +5,19 @@ from __future__ import annotations
 import math
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import yaml
 
 from labq import wandb_agent
-from labq.commands import render_argv, render_kwargs
+from labq.commands import placeholders, render_argv, render_kwargs
 from labq.files import write_text
 from labq.spec import Job, Plan
 from labq.states import State
 from labq.values import Value
 from results.rundir import FORMAT_VERSION
-from results.search.trials import Scored, ranking, trials_of
+from results.search.trials import Scored, as_loss, ranking, trials_of
 from results.view import RunView
 
 _STANDARD_ERRORS = 2  # between two means, for their order to count as more than chance
@@ -29,14 +30,10 @@ def closing_lines(view: RunView) -> list[str]:
     pruned = sum(State.PRUNED in trial.states(view.outcomes) for trial in trials)
     count = f"{len(trials):,} point{'s' * (len(trials) != 1)}" + (f", {pruned:,} pruned" if pruned else "")
     ranked, lines = ranking(plan, trials, view.outcomes), []
-    if ranked and plan.goal and plan.search.target is not None:
-        margin = ranked[0].mean - plan.search.target
-        has_met_target = margin >= 0 if plan.goal.maximize else margin <= 0
-    else:
-        has_met_target = False
-    if has_met_target:
-        lines.append(f"The target of {plan.search.target:g} was reached.")
-    elif len(trials) < plan.search.points and not view.counts()[State.CANCELLED]:
+    target, was_cancelled = plan.search.target, view.standing and view.standing.cancelled
+    if ranked and target is not None and as_loss(plan, ranked[0].mean) <= as_loss(plan, target):
+        lines.append(f"The target of {target:g} was reached.")
+    elif len(trials) < plan.search.points and not was_cancelled:
         lines.append(f"The space is used up: it has {len(trials):,} of the {plan.search.points:,} points asked for.")
     if not plan.goal:
         return lines
@@ -45,7 +42,7 @@ def closing_lines(view: RunView) -> list[str]:
     best = ranked[0]
     lines.append(f"Best of {count}: {_headline(plan, best)}")
     lines += [f"  {command}" for command in _commands(view, best.trial.jobs)]
-    lines.append(f"To run it again in full: labq grid {shlex.quote(str(view.run.best))}")
+    lines.append(f"To run it again in full: labq {plan.kind} {shlex.quote(str(view.run.best))}")
     return [*lines, remark] if (remark := noise_remark(plan, ranked)) else lines
 
 
@@ -82,7 +79,7 @@ def write_best(view: RunView) -> None:
     notes = [f"The best point of {view.run.path.name}: {_headline(plan, ranked[0])}", noise_remark(plan, ranked)]
     head = "".join(f"# {ascii(note)[1:-1] if not note.isprintable() else note}\n" for note in filter(None, notes))
     body = yaml.serialize(_mapping(point | keys | point), Dumper=yaml.SafeDumper, allow_unicode=True, width=2**30)
-    write_text(view.run.best, f"{head}# A config for `labq grid`, format {FORMAT_VERSION}.\n{body}")
+    write_text(view.run.best, f"{head}# A config for `labq {plan.kind}`, format {FORMAT_VERSION}.\n{body}")
 
 
 def _headline(plan: Plan, scored: Scored) -> str:
@@ -101,10 +98,11 @@ def _commands(view: RunView, jobs: Sequence[Job]) -> list[str]:
         stage, places = plan.stages[job.stage], view.run.places(plan, job)
         if stage.command:
             folders = {name: f"best/{name}" if len(plan.stages) > 1 else "best" for name in plan.stages}
-            argv = render_argv(plan, job, type(places)(folders[job.stage], places.source, places.config, folders))
+            argv = render_argv(plan, job, replace(places, out=folders[job.stage], upstream_out=folders))
             if wandb_agent.is_sweep(plan):
                 argv[:0] = ["env", f"{wandb_agent.CONFIG_VARIABLE}={places.config}"]
-            commands[job.stage] = shlex.join(argv)
+            has_out = any("out" in placeholders(argument) for argument in stage.command)
+            commands[job.stage] = f"mkdir -p {folders[job.stage]} && " * has_out + shlex.join(argv)
         elif stage.function and not stage.is_trainer:
             module, _, name = stage.function.rpartition(".")
             call = f"from {module} import {name}; print({name}(**{render_kwargs(plan, job, places)!r}))"

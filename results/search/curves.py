@@ -56,6 +56,6 @@ class Curve:
         key = self._metric.key or self._metric.name
         for line in text.splitlines():
             with suppress(ValueError, KeyError, TypeError):
-                record = json.loads(line)
+                record = json.loads(line, parse_int=float)
                 if (number := as_number(record["metrics"][key])) is not None:
                     yield as_number(record["step"]), number
