@@ -34,7 +34,7 @@ logger = logging.getLogger("labq.flower")
 
 _EVERY_S = 1.0
 _QUIET_S = 3.0  # for which a worker's own event may still be on its way
-_UNSTARTED = ("started", "revoked")  # times that are wrong for a task that waits
+_UNSTARTED: Any = {"started": None, "revoked": None}  # times that are wrong for a task that waits
 
 
 def install(ledger: Ledger, give_up: Callable[[LabqError], NoReturn]) -> None:
@@ -167,8 +167,7 @@ class _Mirror:
                 self._differing[task.uuid] = (fate, since)
                 return
             task.state = states.PENDING  # or Celery would take this event for one that came late
-            fields = {"exception": fate.text} if state == states.FAILURE else {}
-            fields |= dict.fromkeys(_UNSTARTED * (state == states.RECEIVED))  # type: ignore[arg-type]
+            fields = {states.FAILURE: {"exception": fate.text}, states.RECEIVED: _UNSTARTED}.get(state, {})
             self._tell(task.uuid, fate.event, task.worker.hostname, fate.started, result=fate.text, **fields)
         task.is_settled = fate.is_final
         self._state.search_engine.upsert(task)
