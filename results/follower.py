@@ -15,6 +15,7 @@ from labq.spec import Outcome
 from results import outputs
 from results.kinds import summing_of
 from results.mail import MAX_ROWS, compose
+from results.page.writer import PageWriter
 from results.rundir import RunDir
 from results.smtp import MailError, deliver
 from results.summing import Summing
@@ -37,6 +38,7 @@ class Follower(threading.Thread):
         self._unrecorded: dict[str, Outcome] = {}
         self._summing: Summing | None = None
         self._triage: Triage | None = None
+        self._page = PageWriter()
         self._stale_tables = True
         self._tables_at = self._beat_at = 0.0
         self._complaint = ""
@@ -60,6 +62,7 @@ class Follower(threading.Thread):
         if standing.done if standing else self._run.finished.exists():
             outputs.record(view, view.refresh())
             outputs.write_tables(view)
+            self._page.write(summing_of(view))
 
     def _follow(self) -> None:
         view = None
@@ -110,6 +113,7 @@ class Follower(threading.Thread):
             self._stale_tables = False
             # Tables cost time in proportion to the run. Spending a tenth on them keeps the cost per job flat.
             self._tables_at = time.monotonic() + max(0.5, 10 * (time.monotonic() - began))
+        self._page.keep_current(self._summing, has_moved=bool(moved))
         return False
 
     def _finish(self, view: RunView, standing: Standing) -> bool:
@@ -118,6 +122,7 @@ class Follower(threading.Thread):
                 return False
             outputs.write_tables(view)
             outputs.write_errors(view)
+            self._page.write(summing_of(view, self._summing))
             remarks = self._mail(view, standing)
             with self._run.lock():
                 if not self._still_stands(standing):

@@ -1,0 +1,138 @@
+"""The top of the page: how the run stands, its headline numbers, and where it came from."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from labq.states import State
+from labq.values import Value
+from results.display import spell_seconds
+from results.logs import shorten
+from results.outputs import verdict_of
+from results.page.ranking import Ranking, spell
+from results.page.timeline import CPU, Span, places_of
+from results.search.best import noise_remark
+from results.search.trials import ranking as rank_trials
+from results.search.trials import trials_of
+from results.summing import Summing
+from results.view import RunView
+
+_MAX_SHARED = 60
+
+
+class Tile(NamedTuple):
+    label: str
+    figure: str
+    aside: str = ""
+    note: str = ""
+
+
+class Share(NamedTuple):
+    state: State
+    jobs: int
+    start: float  # in percent
+    width: float
+
+
+class Overview(NamedTuple):
+    title: str
+    verdict: str  # or running
+    written: str
+    origin: str
+    remark: str
+    shares: list[Share]
+    facts: list[tuple[str, str]]
+
+
+def overview(view: RunView, counts: Counter[State], planned: int, now: float) -> Overview:
+    standing, info = view.standing, view.info
+    is_done = standing.done if standing else all(state.is_final for state in counts)
+    shares, start = [], 0.0
+    for state in sorted(counts, key=lambda state: (not state.is_final, state is not State.RUNNING, _order(state))):
+        shares.append(Share(state, counts[state], round(start, 2), round(100 * counts[state] / planned, 2)))
+        start += 100 * counts[state] / planned
+    created = str(info.get("created", ""))[:16].replace("T", " ")
+    origin = f"Submitted by {shorten(str(info['user']), 40)}"
+    origin += (f" from {shorten(str(info['host']), 40)}" if info.get("host") else "") + (created and f" on {created}")
+    return Overview(
+        title=shorten(view.run.path.name, 80),
+        verdict=verdict_of(counts) if is_done else "running",
+        written=time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(now)),
+        origin=origin,
+        remark=shorten(f"Cancelled: {standing.cancelled}", 300) if standing and standing.cancelled else "",
+        shares=shares,
+        facts=[(shorten(name, 60), shorten(text, 400)) for name, text in _facts(view) if text],
+    )
+
+
+def _order(state: State) -> int:
+    return list(State).index(state)
+
+
+def _facts(view: RunView) -> list[tuple[str, str]]:
+    plan, info, facts = view.plan, view.info, []
+    for stage in list(plan.stages.values())[:20]:
+        what = "command" if stage.command else "trainer" if stage.is_trainer else "function"
+        if plan.kind != "record":
+            text = " ".join(stage.command or [stage.function or ""])
+            facts.append((f"stage {stage.name}" if len(plan.stages) > 1 else what, text))
+    facts += [(name, f"harmonic mean of {' and '.join(parts)}") for name, parts in list(plan.harmonic.items())[:20]]
+    if search := plan.search:
+        pruning = f", pruned at steps {', '.join(map(str, search.prune.rungs[:4]))}, …" if search.prune else ""
+        facts.append(("search", search.method + (f", {search.points:,} points" if search.space else "") + pruning))
+    git = info.get("git") or {}
+    facts.append(("git commit", str(git.get("commit") or "")[:12] + ", with changes" * bool(git.get("dirty"))))
+    facts.append(("source digest", str(info.get("source_digest") or "")))
+    return [*facts, ("run directory", str(view.run.path))]
+
+
+def shared_params(params: Mapping[str, Value]) -> list[tuple[str, str]]:
+    return [(shorten(name, 60), spell(value, 200)) for name, value in list(params.items())[:_MAX_SHARED]]
+
+
+def result_tiles(ranking: Ranking) -> list[Tile]:
+    """The best point or, in a run of one point, its first metrics."""
+    if (best := ranking.best) and ranking.goal:
+        figure = ranking.figure(ranking.metric, best.cell)
+        label = f"{'Highest' if ranking.goal.maximize else 'Lowest'} {shorten(ranking.metric, 40)}"
+        note = ranking.name(best, 140) + ("" if best.is_complete else " (incomplete)")
+        return [Tile(label, figure.text, figure.aside, note)]
+    cells = ranking.entries[0].point.rows[-1].cells if len(ranking.entries) == 1 else {}
+    figures = ((label, ranking.figure(label, cells.get(label))) for label in ranking.labels)
+    return [Tile(shorten(label, 40), each.text, each.aside) for label, each in figures if each.key is not None][:3]
+
+
+def recording_tiles(summing: Summing) -> list[Tile]:
+    table = summing.table()
+    assert table
+    row = dict(zip(table.header, table.rows[0], strict=True))
+    split = f"{row['train']} train, {row['val']} val" if "train" in row else "not split until it is complete"
+    where = f"{row['state']}, in {shorten(row['dataset'], 70)}"
+    return [Tile("Frames", row["frames"], note=split), Tile("Chunks", row["chunks"], note=where)]
+
+
+def time_tiles(spans: Sequence[Span]) -> list[Tile]:
+    if not spans:
+        return []
+    lengths = sorted(span.end - span.start for span in spans)
+    places = {place for span in spans for place in places_of(span.outcome)}
+    hosts, cards = len({host for host, _ in places}), sum(card != CPU for _, card in places)
+    where = f"on {_count(cards, 'card')} of {_count(hosts, 'host')}" if cards else f"on {_count(hosts, 'host')}"
+    tiles = [Tile("Elapsed", spell_seconds(max(span.end for span in spans) - spans[0].start), note=where)]
+    median = f"{spell_seconds(lengths[len(lengths) // 2])} for the median job"
+    return tiles + [Tile("Job time", spell_seconds(sum(lengths)), note=median)] * (len(spans) > 1)
+
+
+def noise(view: RunView, ranking: Ranking) -> str:
+    """Whether the best two points can be told apart."""
+    if not ranking.best or not (view.plan.search or (ranking.best.cell and ranking.best.cell.std is not None)):
+        return ""
+    trials = trials_of(job for entry in ranking.entries[:2] for job in entry.jobs)
+    return shorten(noise_remark(view.plan, rank_trials(view.plan, trials, view.outcomes)) or "", 300)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,167 @@
+"""A run's points, best first, and the tables that show them."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+from labq.spec import Job, Outcome, Plan
+from labq.states import State
+from labq.values import Value
+from results.aggregate import AVERAGE, Cell, Point, Row, identity, summarize
+from results.display import NumberStyle, main_metrics, split_params
+from results.logs import shorten
+from results.page.charts import is_drawable
+
+MAX_ROWS = 1000
+MAX_DATASET_ROWS = 200
+MAX_COLUMNS = 20  # of parameters, and of metrics
+
+_TABLE_BYTES = 1_200_000
+_CELL_BYTES = 60  # of markup
+_WAITING = Outcome()
+
+
+@dataclass(frozen=True)
+class Entry:
+    point: Point
+    jobs: list[Job]
+    rank: int | None  # None without a number for the goal
+    cell: Cell | None  # of the ranking's metric
+
+    @property
+    def is_complete(self) -> bool:
+        row = self.point.rows[-1]
+        return row.n == row.n_planned and self.cell is not None and self.cell.is_complete
+
+
+class Datum(NamedTuple):
+    """One cell of a table."""
+
+    text: str
+    key: float | None = None  # what it sorts by, if not by its text
+    aside: str = ""
+    kind: str = ""  # its classes in the style sheet
+
+
+class Listing(NamedTuple):
+    header: list[Datum]
+    rows: list[list[Datum]]
+    omitted: int
+
+
+def jobs_by_point(jobs: Iterable[Job]) -> list[list[Job]]:
+    """In the order of `Summary.points`."""
+    groups: dict[Hashable, list[Job]] = {}
+    for job in jobs:
+        groups.setdefault(frozenset((name, identity(value)) for name, value in job.point.items()), []).append(job)
+    return list(groups.values())
+
+
+class Ranking:
+    """`metric` is the goal or, in a run that has none, its first metric."""
+
+    def __init__(
+        self, plan: Plan, jobs: Sequence[Job], outcomes: Mapping[str, Outcome], groups: Sequence[list[Job]]
+    ) -> None:
+        self.plan, self.outcomes = plan, outcomes
+        summary = summarize(plan, jobs, outcomes)
+        self.goal, labels = summary.goal, main_metrics(summary)
+        self.metric = self.goal.metric if self.goal else next(iter(labels), "")
+        self.labels = sorted(labels, key=lambda label: label != self.metric)[:MAX_COLUMNS]
+        self.varied, self.shared = split_params([point.params for point in summary.points])
+        jobs_of = {id(point): group for point, group in zip(summary.points, groups, strict=True)}
+        self.entries = []
+        for rank, point in enumerate(summary.ranked(), 1):
+            cell = point.rows[-1].cells.get(self.metric)
+            is_ranked = self.goal and cell and cell.mean is not None and not math.isnan(cell.mean)
+            self.entries.append(Entry(point, jobs_of[id(point)], rank if is_ranked else None, cell))
+        if self.entries and len(rows := self.entries[0].point.rows) == 1 and rows[0].dataset:
+            self.shared["dataset"] = rows[0].dataset
+
+    @property
+    def best(self) -> Entry | None:
+        return self.entries[0] if len(self.entries) > 1 and self.entries[0].rank else None
+
+    @cached_property
+    def styles(self) -> dict[str, NumberStyle]:
+        rows = [row for entry in self.entries[:MAX_ROWS] for row in entry.point.rows]
+        return {label: NumberStyle(row.cells.get(label) for row in rows) for label in self.labels}
+
+    def name(self, entry: Entry, limit: int = 90) -> str:
+        params = entry.point.params
+        return shorten(", ".join(f"{name}={spell(params[name])}" for name in self.varied if name in params), limit)
+
+    def states(self, entry: Entry) -> Counter[State]:
+        return Counter(self.outcomes.get(job.name, _WAITING).state for job in entry.jobs)
+
+    def figure(self, label: str, cell: Cell | None) -> Datum:
+        if cell is None or cell.mean is None:
+            return Datum("\u2013" if cell else "", kind="number none")
+        if math.isnan(cell.mean):
+            return Datum("NaN", kind="number none")
+        mean, *std = self.styles[label].spell(cell.mean, cell.std)
+        key = max(-1e308, min(1e308, cell.mean))
+        return Datum(mean, key, f"± {std[0]}" if std else "", "number goal" if label == self.metric else "number")
+
+    def table(self) -> Listing:
+        rows = ([*self._stub(e), *self._figures(e.point.rows[-1]), self._remark(e)] for e in self.entries)
+        return _listing(self._header([], [Datum("other jobs")]), islice(rows, MAX_ROWS), len(self.entries))
+
+    def table_by_dataset(self) -> Listing | None:
+        pairs = [(e, row) for e in self.entries if len(e.point.rows) > 1 for row in e.point.rows[:-1]]
+        rows = ([*self._stub(entry), _datum(row.dataset), *self._figures(row)] for entry, row in pairs)
+        header = self._header([Datum("dataset")], [])
+        return _listing(header, islice(rows, MAX_DATASET_ROWS), len(pairs)) if pairs else None
+
+    @property
+    def is_averaged(self) -> bool:
+        return bool(self.entries) and self.entries[0].point.rows[-1].dataset is AVERAGE
+
+    @property
+    def _has_ranks(self) -> bool:
+        return self.goal is not None and len(self.entries) > 1
+
+    def _header(self, middle: list[Datum], last: list[Datum]) -> list[Datum]:
+        ranks = [Datum("rank", kind="number")] * self._has_ranks
+        params = [Datum(shorten(name, 40)) for name in self.varied[:MAX_COLUMNS]]
+        metrics = [Datum(shorten(label, 40), kind="number") for label in (*self.labels, "n")]
+        return [*ranks, *params, *middle, *metrics, *last]
+
+    def _stub(self, entry: Entry) -> list[Datum]:
+        rank = Datum(str(entry.rank or ""), entry.rank, kind="number first" if entry.rank == 1 else "number")
+        return [rank] * self._has_ranks + [_datum(entry.point.params.get(name)) for name in self.varied[:MAX_COLUMNS]]
+
+    def _figures(self, row: Row) -> list[Datum]:
+        figures = [self.figure(label, row.cells.get(label)) for label in self.labels]
+        return [*figures, Datum(f"{row.n}/{row.n_planned}", row.n, kind="number")]
+
+    def _remark(self, entry: Entry) -> Datum:
+        states = self.states(entry)
+        parts = (f"{states[state]:,} {state}" for state in State if states[state] and state is not State.SUCCEEDED)
+        return Datum(", ".join(parts), kind="bad" if states[State.FAILED] else "quiet")
+
+
+def spell(value: Value | None, limit: int = 60) -> str:
+    return "" if value is None else shorten(str(value), limit)
+
+
+def _datum(value: Value | None) -> Datum:
+    return Datum(spell(value), value.data if value and is_drawable(value.data) else None)
+
+
+def _listing(header: list[Datum], rows: Iterable[list[Datum]], total: int) -> Listing:
+    kept, size = [], 0
+    for row in rows:
+        size += sum(_CELL_BYTES + 6 * len(datum.text) for datum in row)  # no character takes more than six, escaped
+        if size > _TABLE_BYTES:
+            break
+        kept.append(row)
+    if kept and not any(row[-1].text for row in kept):
+        header, kept = header[:-1], [row[:-1] for row in kept]
+    return Listing(header, kept, total - len(kept))

@@ -1,0 +1,102 @@
+"""Putting the page together, and deciding when. Nothing that goes wrong here reaches the run."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from labq.files import write_text
+from labq.spec import Job
+from labq.states import State
+from results.page import overview
+from results.page.curves import CurveReader
+from results.page.effects import effects, findings
+from results.page.faults import FaultReader
+from results.page.frames import FrameReader
+from results.page.ranking import Ranking, jobs_by_point
+from results.page.rendering import render
+from results.page.timeline import spans_of, timeline
+from results.summing import Summing
+
+logger = logging.getLogger("labq.consumer")
+
+MIN_PAUSE_S, MAX_PAUSE_S = 2, 20  # between two pages; it grows with the run's age
+PAUSE_PER_COST = 20  # A page costs time in proportion to the run. Spending a twentieth keeps the cost per job flat.
+
+T = TypeVar("T")
+
+
+class PageWriter:
+    """For one run."""
+
+    def __init__(self) -> None:
+        self._summing: Summing | None = None
+        self._is_stale = True
+        self._due_at = 0.0
+        self._complaints: set[str] = set()
+
+    def keep_current(self, summing: Summing, has_moved: bool) -> None:
+        """Write the page if it is due. While a job runs, its curves grow though nothing moves."""
+        standing = summing.view.standing
+        self._is_stale |= has_moved or bool(standing and standing.counts.get(State.RUNNING))
+        if self._is_stale and (began := time.monotonic()) >= self._due_at:
+            self._is_stale = not self.write(summing)
+            pause_s = min(MAX_PAUSE_S, max(MIN_PAUSE_S, standing.age_s / 10 if standing else 0))
+            self._due_at = time.monotonic() + max(pause_s, min(600, PAUSE_PER_COST * (time.monotonic() - began)))
+
+    def write(self, summing: Summing) -> bool:
+        """Says whether it could."""
+        try:
+            write_text(summing.view.run.report, render(**self._sections(summing)))
+        except Exception as error:
+            self._complain(summing, "report.html could not be written", error)
+            return False
+        return True
+
+    def _sections(self, summing: Summing) -> dict[str, Any]:
+        if summing is not self._summing:  # a resume may have changed anything
+            self._summing = summing
+            self._curves, self._faults, self._frames = CurveReader(), FaultReader(), FrameReader()
+            self._grouped: tuple[list[Job], list[list[Job]]] = [], []
+        view, now, missing = summing.view, time.time(), []
+
+        def part(name: str, make: Callable[[], T]) -> T | None:
+            try:
+                return make()
+            except Exception as error:
+                self._complain(summing, f"report.html lacks its {name}", error)
+                missing.append(name)
+                return None
+
+        spans, planned = spans_of(view, now), summing.planned()
+        sections: dict[str, Any] = dict.fromkeys(("ranking", "findings", "effects", "curves", "frames", "noise"))
+        if view.plan.kind == "record":
+            tiles, shared = part("counts", lambda: overview.recording_tiles(summing)) or [], view.plan.params
+            sections["frames"] = part("sample frames", lambda: self._frames.frames(view))
+        else:
+            if self._grouped[0] is not view.jobs:
+                self._grouped = view.jobs, jobs_by_point(view.jobs)
+            ranking = Ranking(view.plan, view.jobs, view.outcomes, self._grouped[1])
+            tiles, shared = overview.result_tiles(ranking), ranking.shared
+            sections.update(
+                ranking=ranking if ranking.entries else None,
+                noise=part("remark on noise", lambda: overview.noise(view, ranking)),
+                findings=part("search's progress", lambda: findings(view, ranking)),
+                effects=part("parameters", lambda: effects(ranking)),
+                curves=part("curves", lambda: self._curves.curves(view, ranking)),
+            )
+        return sections | {
+            "overview": overview.overview(view, view.counts(), planned, now),
+            "tiles": [*tiles, *overview.time_tiles(spans)],
+            "shared": overview.shared_params(shared),
+            "timeline": part("timeline", lambda: timeline(spans)),
+            "faults": part("failures", lambda: self._faults.faults(view)),
+            "missing": missing,
+        }
+
+    def _complain(self, summing: Summing, what: str, error: Exception) -> None:
+        if what not in self._complaints:
+            self._complaints.add(what)
+            logger.warning("%s: %s: %s", summing.view.label, what, error, exc_info=not isinstance(error, OSError))
