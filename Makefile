@@ -1,7 +1,7 @@
 # Each target sets up what it needs. PYTHON picks the interpreter for a new .venv, and ARGS goes to pytest or the benchmarks.
 IN_VENV = PATH="$$PWD/.venv/bin:$$PATH"
 
-.PHONY: help demo test test-all test-slurm chaos lint bench setup venv clean
+.PHONY: help demo test test-all test-slurm chaos lint peers bench setup venv clean
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-10s %s\n", $$1, $$2}' Makefile
@@ -28,6 +28,9 @@ lint: venv ## check style, types and the direction of imports
 	$(IN_VENV) ruff format --check
 	$(IN_VENV) mypy
 	$(IN_VENV) lint-imports
+
+peers: venv ## install the runners that `make bench` compares labq with
+	@bash scripts/peers.sh
 
 bench: setup ## measure speed and memory
 	$(IN_VENV) python -m benchmarks $(ARGS)
