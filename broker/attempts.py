@@ -54,7 +54,9 @@ class Task:
             return Fate("started", where, now.host, now.started, is_final=False)
         if not now.state.is_final:
             return Fate("failed", now.cause or _LOST, is_guess=True)
-        text = repr(now.metrics) if now.state.is_good else now.cause or now.state.value
+        text = repr(now.metrics) if now.state is State.SUCCEEDED else now.cause or now.state.value
+        if now.state is State.PRUNED and now.metrics:
+            text += f"; {now.metrics}"
         return Fate(_EVENTS.get(now.state, "revoked"), text)
 
     def cancel(self, ledger: Ledger, cause: str) -> bool:

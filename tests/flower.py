@@ -2,6 +2,7 @@
 
 import base64
 import json
+import time
 import urllib.error
 import urllib.request
 from contextlib import suppress
@@ -44,6 +45,7 @@ class Flower:
         seen = []
 
         def shown():
+            time.sleep(0.1)
             tasks = json.loads(self.ask("/api/tasks")[1]).values()
             seen[:] = [task for task in tasks if f"'job': '{job}', 'attempt': {attempt}," in (task["kwargs"] or "")]
             return next((task for task in seen if task["state"] == state and result in (task["result"] or "")), None)

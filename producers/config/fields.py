@@ -110,7 +110,8 @@ def whole(least: int, most: int = _LARGEST, **words: int) -> PlainValidator:
             raise ValueError(f"expected a whole number {bounds}, got {describe(raw)}.")
         return int(number)
 
-    return Described(read, schema={"type": ["integer", "string"], "minimum": least, "pattern": r"^-?[0-9]|\$\{"})
+    pattern = "|".join([r"^-?[0-9]|\$\{", *(f"^{word}$" for word in words)])
+    return Described(read, schema={"type": ["integer", "string"], "minimum": least, "pattern": pattern})
 
 
 def choice(*options: str, **synonyms: str) -> PlainValidator:

@@ -35,6 +35,8 @@ _HELP = {
     "maximize": "The metric that ranks the points, highest first.",
     "minimize": "The metric that ranks the points, lowest first.",
     "stages": "Several commands for each point, in place of `command`.",
+    "search": "Draw points from a space, in place of a grid, and stop poor ones early.",
+    "slurm": "Hold workers as Slurm jobs for the life of the run.",
     "resources": "What a job books. Default: one GPU, if there is any.",
     "ddp": "Run each job as a group of ranks.",
     "timeout": "A job's time limit, such as 90s, 15m or 2h.",
@@ -48,6 +50,7 @@ _HELP = {
 def config_schema() -> Json:
     dept = _section(Dept)
     dept["properties"] = _section(Common)["properties"] | dept["properties"]
+    wandb = {"properties": _section(Common)["properties"] | {"name": {}}}  # its other keys are W&B's to define
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "labq config",
@@ -57,7 +60,7 @@ def config_schema() -> Json:
         "else": {
             "if": {"anyOf": [{"required": ["mode", "train"]}, {"required": ["grid_search"]}]},
             "then": dept,
-            "else": _section(Grid),
+            "else": {"if": {"required": ["method", "parameters"]}, "then": wandb, "else": _section(Grid)},
         },
     }
 

@@ -26,8 +26,8 @@ def test_each_attempt_shows_its_parameters_and_its_true_end(bare):
     with_cards(bare, 2)
     worker = bare.start_worker()
     sweep = Steered(bare)
-    sweep.configure([1], "early.yaml", grid={"x": ["early"]})
-    sweep.configure([1], "wide.yaml", grid={"x": ["wide"]}, resources={"gpus": 2})
+    sweep.configure(["early"], "early.yaml")
+    sweep.configure(["wide"], "wide.yaml", resources={"gpus": 2})
     sweep.configure([1, 2], params={"note": "it's <b>é"}, seeds=[7], command="python job.py {source} {x} {args}")
     sweep.hold("early")
     sweep.fail(2)
@@ -43,6 +43,12 @@ def test_each_attempt_shows_its_parameters_and_its_true_end(bare):
     assert "x=1, seed=7, note=it's <b>é" in good["kwargs"]
     assert "<b>é" not in flower.ask(f"/task/{good['uuid']}")[1]
     flower.wait_for("x-2_seed-7", "FAILURE", result="told to fail")
+
+    sweep.hold("poor")
+    poor = bare.submit(sweep.configure(["poor"], "poor.yaml"))
+    flower.wait_for("x-poor", "STARTED", result="running on")
+    bare.ledger.prune_jobs(json.loads((poor / "run.json").read_text())["id"], ["x-poor"], "it was behind")
+    flower.wait_for("x-poor", "PRUNED")
 
     wide = bare.submit("wide.yaml")  # the worker takes it, and holds it until both cards are free
     flower.terminate(flower.wait_for("x-wide", "RECEIVED", result="waiting"))
