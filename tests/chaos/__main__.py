@@ -7,6 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from tests.chaos.faults import KINDS
 from tests.chaos.storm import storm
 
 
@@ -14,11 +15,12 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
     parser.add_argument("--seed", type=int, default=1, help="decides the order, victims and lengths of the faults")
     parser.add_argument("--faults", type=int, default=100, help="how many (default: %(default)s)")
+    parser.add_argument("--only", nargs="+", choices=KINDS, metavar="KIND", help="one at a time, of: %(choices)s")
     parser.add_argument("--keep", action="store_true", help="keep the logs and the runs even if nothing went wrong")
     options = parser.parse_args()
     root, began = Path(tempfile.mkdtemp(prefix="labq-chaos-")).resolve(), time.monotonic()
     print(f"seed {options.seed}, in {root}", flush=True)
-    report = storm(root, options.seed, options.faults)
+    report = storm(root, options.seed, options.faults, options.only)
     for kind, count in sorted(report.faults.items()):
         print(f"{count:6}  {kind.replace('_', ' ')}")
     print(

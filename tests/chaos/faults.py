@@ -246,8 +246,12 @@ _NEEDS = {
 KINDS = {kind: needs for needs, kinds in _NEEDS.items() for kind in kinds.split()}
 
 
-def inflict(cluster, users, seed, count):
-    """Deal faults from a shuffled deck until `count` have found a victim. They overlap. Returns them by kind."""
+def inflict(cluster, users, seed, count, only=()):
+    """Deal faults from a shuffled deck until `count` have found a victim. Returns them by kind.
+
+    They overlap, unless `only` names the kinds to use.
+    """
+    kinds = list(only or KINDS)
     rng, deck, landed, running = random.Random(seed), [], [], {}
 
     def strike(kind, fault):
@@ -265,11 +269,11 @@ def inflict(cluster, users, seed, count):
         if len(landed) + sum(map(threading.Thread.is_alive, set(running.values()))) >= count:
             time.sleep(0.05)
             continue
-        deck = deck or rng.sample(list(KINDS), len(KINDS))
+        deck = deck or rng.sample(kinds, len(kinds))
         needs = KINDS[kind := deck.pop()]
         node = rng.choice(cluster.nodes[needs[0] == "mortal worker" :]) if "worker" in needs[0] else None
         needs = [node if "worker" in need else need for need in needs]
-        for need in running.keys() & needs:
+        for need in running if only else running.keys() & needs:
             running[need].join()
         assert not node or node.process.poll() is None, f"{node.name} exited unasked; see {node.process.log}"
         running |= dict.fromkeys(needs, cluster.thread(strike, kind, Fault(cluster, users, node, rng.random())))

@@ -24,13 +24,13 @@ class Report:
     stalls: int = 0
 
 
-def storm(root, seed, faults):
+def storm(root, seed, faults, only=()):
     cluster, over = Cluster(root), threading.Event()
     report = Report(cluster.violations)
     try:
         cluster.start()
         cluster.thread(_watch_machine, cluster, over)
-        cluster.thread(_run, cluster, report, seed, faults).join()
+        cluster.thread(_run, cluster, report, seed, faults, only).join()
     finally:
         over.set()
         with redirect_stdout(io.StringIO()):  # the logs stay in `root`
@@ -38,11 +38,11 @@ def storm(root, seed, faults):
     return report
 
 
-def _run(cluster, report, seed, faults):
+def _run(cluster, report, seed, faults, only):
     fresh, users = usage(cluster.nodes[0].process), Users(cluster)
     try:
         users.wait_until_busy()
-        report.faults = inflict(cluster, users, seed, faults)
+        report.faults = inflict(cluster, users, seed, faults, only)
     finally:
         (cluster.root / "calm").touch()
         users.finish()
