@@ -71,6 +71,7 @@ class Ending(Enum):
     TIMED_OUT = "timed_out"
     SUPERSEDED = "superseded"  # a later attempt appeared, or the job's directory was unreadable for a lease
     SIGNALLED = "signalled"  # the runner got SIGTERM, SIGINT or SIGHUP, as when the host shuts down
+    RESTART = "restart"  # a forked rank found that it must start cold
     NOT_STARTED = "not_started"
     RUNNER_DIED = "runner_died"
     CARD_LOST = "card_lost"  # it failed, and its card no longer answers
@@ -291,7 +292,7 @@ class Runner:
         with open(self._log, "a", encoding="utf-8") as log:
             log.write(f"labq: starting again, cold: {why}\n")
         if self.launch.rank is not None:  # its peers may have met it already, so the whole group runs again
-            return replace(ended, ending=Ending.SIGNALLED, error=why, start="warm", start_why=f"given up: {why}")
+            return replace(ended, ending=Ending.RESTART, error=why, start="warm", start_why=f"given up: {why}")
         self._attempt.logged.unlink(missing_ok=True)
         return Start(f"started again: {why}")
 

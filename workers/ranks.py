@@ -17,7 +17,7 @@ _BYSTANDER = re.compile(
     r"|DistStoreError|Watchdog caught collective|Timed out waiting \d+ms|connectFullMesh failed|Failed to recv"
 )
 _PRECEDENCE = (
-    (Ending.STOPPED,),
+    (Ending.STOPPED, Ending.RESTART),
     (Ending.SIGNALLED, Ending.RUNNER_DIED, Ending.SUPERSEDED, Ending.CARD_LOST),
     (Ending.NOT_STARTED,),
     (Ending.TIMED_OUT,),

@@ -28,6 +28,8 @@ def judge(entry: RunEntry, job: Job, begun: Outcome, ended: Exit) -> tuple[Verdi
     outcome = replace(outcome, start=ended.start, start_why=ended.start_why)
     if ended.ending is Ending.STOPPED:
         return Verdict.STOPPED, replace(outcome, state=State.CANCELLED, cause="it was asked to stop")
+    if ended.ending is Ending.RESTART:
+        return Verdict.STOPPED, replace(outcome, state=State.CANCELLED, cause=f"it must start cold: {ended.error}")
     if ended.ending is Ending.CARD_LOST:
         return Verdict.LOST, replace(outcome, cause=f"its card was lost: {ended.error}")
     if ended.ending in (Ending.RUNNER_DIED, Ending.SIGNALLED):  # not for free, or a job that does it would never end

@@ -44,3 +44,13 @@ def test_ranks_forked_from_one_parent_train_together(local):
         ("warm", {"grad": 1.0}),
     ]
     assert "torch._dynamo" in records(local)[1]["start_why"].partition(";")[0]
+
+
+def test_a_group_that_must_start_cold_runs_again_at_no_cost(local):
+    library = local.write("../site-packages/heavy.py", "import os; MODE = os.environ['MODE']").resolve()
+    local.write("job.py", "import os, sys; os.environ['MODE'] = sys.argv[1]; import heavy; print('mode:', heavy.MODE)")
+    env = {"PYTHONPATH": str(library.parent), "LABQ_PRELOAD": "heavy"}
+    keys = {"ddp": 2, "grid": {"x": [1, 2]}, "metrics": {"mode": "mode: {}"}, "env": env, "max_lost": 0}
+    local.labq("train", local.config(command="python job.py {x}", **keys))
+    seen = [(record["start"], record["attempts"], record["metrics"]["mode"]) for record in records(local)]
+    assert seen == [("cold", 1, 1), ("cold", 2, 2)]

@@ -115,7 +115,7 @@ def test_a_mismatch_in_a_forked_child_restarts_the_whole_job(twins):
 def test_a_rank_that_must_start_again_sends_its_group_back_to_the_queue(twins):
     warm_up(twins, SETS_A_VARIABLE)
     endings = [twins.begin("job.py", "HEAVY_MODE", "5", rank=1).wait() for _ in range(2)]
-    assert [(ended.ending, ended.start) for ended in endings] == [(Ending.SIGNALLED, "warm"), (Ending.EXITED, "cold")]
+    assert [(ended.ending, ended.start) for ended in endings] == [(Ending.RESTART, "warm"), (Ending.EXITED, "cold")]
 
 
 def test_a_dead_parent_costs_one_cold_start_and_harms_no_running_job(twins):
