@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from urllib.parse import unquote, urlsplit
 
 from broker import settings
 from broker.hosts import Booking
@@ -27,7 +28,16 @@ _EGL_DEVICE = ("EGL_VISIBLE_DEVICES", "MUJOCO_EGL_DEVICE_ID", "EGL_DEVICE_ID")
 def job_environment(secrets: Secrets, booking: Booking, workdir: str) -> dict[str, str]:
     inherited = os.environ if secrets.base_env is None else secrets.base_env
     egl = dict.fromkeys(_EGL_DEVICE, str(booking.indexes[0])) if booking.indexes else {}
-    env = {name: value for name, value in inherited.items() if name not in _NOT_INHERITED} | egl | secrets.env
+    passwords = _passwords(secrets)
+    env = {name: value for name, value in inherited.items() if name not in _NOT_INHERITED and value not in passwords}
+    env = env | egl | secrets.env
     # torch takes MKL's number over OpenMP's, so a user who set either one has chosen for both.
     threads = next((env[name] for name in _THREADS if name in env), str(booking.threads))
     return dict.fromkeys(_THREADS, threads) | env | {"CUDA_VISIBLE_DEVICES": ",".join(booking.cards), "PWD": workdir}
+
+
+def _passwords(secrets: Secrets) -> set[str]:
+    """They may also stand under a name of the user's, as with `password: ${SMTP_PASSWORD}`."""
+    broker = unquote(urlsplit(settings.broker_url() or "").password or "")
+    own = secrets.mail.password if secrets.mail else None
+    return set(filter(None, [broker, own, os.environ.get("LABQ_SMTP_PASSWORD")]))

@@ -27,7 +27,7 @@ ACL = re.search(r"^user labq on >PASSWORD (.*)$", PAGE, re.MULTILINE)[1]
 NOSY = """
     import os, sys
     for name in sorted(os.environ, key=lambda name: name.startswith(("LABQ", "FLOWER", "CELERY"))):
-        print(name, os.environ[name])
+        print(name, len(os.environ[name]) if name == "TOKEN" else os.environ[name])
     sys.exit(sys.argv[1] == "2")
 """
 
@@ -91,14 +91,15 @@ def test_all_works_behind_a_guarded_broker_and_no_secret_gets_out(local, guard):
     admin = guard(local)
     with SmtpServer("starttls", ("lab", f"{SECRET}-mail")) as server:
         local.env |= {**server.environ, "FLOWER_BASIC_AUTH": f"lab:{SECRET}-flower"}
+        local.env |= {"MY_REDIS": PASSWORD, "MY_SMTP": server.login[1]}
         worker = local.spawn("celery", "-A", "workers", "worker", "-Q", "gpu", "-l", "debug", cwd=local.root)
         flower = Flower(local, FLOWER_BASIC_AUTH=local.env["FLOWER_BASIC_AUTH"], FLOWER_INSPECT_TIMEOUT="2000")
         local.wait_for(worker)
         local.write("job.py", NOSY)
-        mail = {"to": "me@lab.org", **server.settings, "password": "${LABQ_SMTP_PASSWORD}"}
-        local.config(command="python job.py {x}", grid={"x": [1, 2]}, mail=mail)
+        mail = {"to": "me@lab.org", **server.settings, "password": "${MY_SMTP}"}
+        local.config(command="python job.py {x}", grid={"x": [1, 2]}, mail=mail, env={"TOKEN": "${MY_TOKEN}"})
         local.start_consumer()
-        said = [local.labq("grid", "sweep.yaml", code=1), local.labq("doctor", code=0)]
+        said = [local.labq("grid", "sweep.yaml", code=1, MY_TOKEN=f"{SECRET}-token"), local.labq("doctor", code=0)]
         assert states(local.results()) == ["succeeded", "failed"]
         seen = {"mail": server.wait_for_mail().text, "commands": "".join(each.stdout + each.stderr for each in said)}
     assert "LABQ_JOB_DIR" in seen["mail"]  # it quotes the job's environment
