@@ -15,7 +15,7 @@ LEFT, RIGHT, TOP, BOTTOM = 50, 348, 10, 188  # of the plotted area
 _LARGEST, _SMALLEST = 1e300, 1e-300  # beyond these, the arithmetic of an axis would overflow
 _LOG_RATIO = 50  # between the largest and the least number, for a log axis
 _CLOCK_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
-_CHAR_WIDTH = 6.2
+_CHAR_WIDTH = 7
 
 T = TypeVar("T")
 
@@ -157,9 +157,9 @@ def _round_step(least: float) -> float:
 
 def _label(number: float) -> str:
     for size, suffix in ((1e6, "M"), (1e3, "k")):
-        if max(size, 1e4) <= abs(number) < size * 1000:
+        if size <= abs(number) < size * 1000:
             return f"{number / size:.10g}{suffix}"
-    if not number or 1e-3 <= abs(number) < 1e4:
+    if not number or 1e-3 <= abs(number) < 1e3:
         return f"{number:.11g}"
     digits, _, exponent = f"{number:.10e}".partition("e")
     return f"{digits.rstrip('0').rstrip('.')}e{int(exponent)}"

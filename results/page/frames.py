@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from results.dataset import Dataset
 from results.view import RunView
 
-MAX_FRAMES = 8
+MAX_FRAMES = 6
 MAX_FRAME_BYTES = 16 << 20
 
 _MAX_OPCODES = 20_000

@@ -21,6 +21,7 @@ from results.summing import Summing
 from results.view import RunView
 
 _MAX_SHARED = 60
+_METER_ORDER = [*(state for state in State if state.is_final), State.RUNNING, State.QUEUED, State.WAITING]
 
 
 class Tile(NamedTuple):
@@ -51,7 +52,7 @@ def overview(view: RunView, counts: Counter[State], planned: int, now: float) ->
     standing, info = view.standing, view.info
     is_done = standing.done if standing else all(state.is_final for state in counts)
     shares, start = [], 0.0
-    for state in sorted(counts, key=lambda state: (not state.is_final, state is not State.RUNNING, _order(state))):
+    for state in filter(counts.get, _METER_ORDER):
         shares.append(Share(state, counts[state], round(start, 2), round(100 * counts[state] / planned, 2)))
         start += 100 * counts[state] / planned
     created = str(info.get("created", ""))[:16].replace("T", " ")
@@ -66,10 +67,6 @@ def overview(view: RunView, counts: Counter[State], planned: int, now: float) ->
         shares=shares,
         facts=[(shorten(name, 60), shorten(text, 400)) for name, text in _facts(view) if text],
     )
-
-
-def _order(state: State) -> int:
-    return list(State).index(state)
 
 
 def _facts(view: RunView) -> list[tuple[str, str]]:

@@ -34,7 +34,7 @@ class PageWriter:
     def __init__(self) -> None:
         self._summing: Summing | None = None
         self._is_stale = True
-        self._due_at = 0.0
+        self._due_at = self._cost_s = 0.0
         self._complaints: set[str] = set()
 
     def keep_current(self, summing: Summing, has_moved: bool) -> None:
@@ -44,7 +44,9 @@ class PageWriter:
         if self._is_stale and (began := time.monotonic()) >= self._due_at:
             self._is_stale = not self.write(summing)
             pause_s = min(MAX_PAUSE_S, max(MIN_PAUSE_S, standing.age_s / 10 if standing else 0))
-            self._due_at = time.monotonic() + max(pause_s, min(600, PAUSE_PER_COST * (time.monotonic() - began)))
+            # The lesser of two costs, so that an import or a stalled disk does not leave the page old for long.
+            earlier_s, self._cost_s = self._cost_s, time.monotonic() - began
+            self._due_at = time.monotonic() + max(pause_s, PAUSE_PER_COST * min(earlier_s, self._cost_s))
 
     def write(self, summing: Summing) -> bool:
         """Says whether it could."""

@@ -62,6 +62,6 @@ def test_a_costly_page_is_written_less_often_and_a_late_change_is_not_lost(tmp_p
     monkeypatch.setattr(writer, "render", slowly)
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
     while now[0] < 300:
-        page.keep_current(summing, has_moved=now[0] < 70)
+        page.keep_current(summing, has_moved=now[0] < 80)
         now[0] += 1
-    assert written == [0, 63, 126]
+    assert written == [0, 5, 68, 131]
