@@ -276,8 +276,8 @@ class Grid(WorkKeys, Common):
     def parameters(self) -> dict[tuple[str, ...], list[str]]:
         """Their names, by the key of each section that has some."""
         space = self.search.space if self.search else {}
-        sections = {("grid",): self.grid, ("zip",): self.zip, ("search", "space"): space, ("params",): self.params}
-        return {key: list(section) for key, section in sections.items()}
+        swept = {("grid",): [*self.grid], ("zip",): [*self.zip], ("search", "space"): [*space]}
+        return {**swept, ("params",): [*self.params]}
 
     @field_validator("seeds")
     @classmethod

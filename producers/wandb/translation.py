@@ -82,8 +82,12 @@ class _Translation:
     def _own_part(self) -> Document:
         """W&B's keys, less those that mean nothing here."""
         root = without_anchor_holders(self.document, SweepFile).root
-        sections: list[tuple[Key, type[Section]]] = [([], SweepFile), (["metric"], GoalKeys)]
-        for key, schema in (*sections, (["early_terminate"], HyperbandKeys)):
+        sections: list[tuple[Key, type[Section]]] = [
+            ([], SweepFile),
+            (["metric"], GoalKeys),
+            (["early_terminate"], HyperbandKeys),
+        ]
+        for key, schema in sections:
             for name in Document(root).names(*key):
                 if name not in schema.known_keys():
                     root = root.put([*key, name], None)
@@ -170,7 +174,7 @@ class _Translation:
         for key, is_used in (("method", file.method == "bayes"), ("early_terminate", file.early_terminate)):
             if is_used and not file.metric:
                 raise self.document.error([key], "this needs a goal. Add `metric: {name: loss, goal: minimize}`.")
-        search = Search(method, prune=self._pruning(), target=file.metric and file.metric.target)
+        search = Search(method, prune=self._pruning(), target=file.metric.target if file.metric else None)
         if method == "grid":
             return search
         if not file.run_cap:

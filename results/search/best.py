@@ -68,6 +68,7 @@ def write_best(view: RunView) -> None:
     best = ranked[0].trial
     # As nodes, since loading and dumping would respell values: `1e-3`, `off`, `007`.
     root = yaml.compose(view.run.config.read_bytes(), yaml.SafeLoader)
+    assert root
     keys = {key.value: node for key, node in root.value if key.value not in _SWEEPING_KEYS}
     if wandb_agent.is_sweep(plan):
         tree = wandb_agent.nest(plan, {name: _node(value) for name, value in plan.params_of(best.jobs[0]).items()})

@@ -79,7 +79,7 @@ class Searching(Summing):
 
     @cached_property
     def _pruner(self) -> Pruner | None:
-        return self._search.prune and Pruner(self.view.run, self.plan, self._search.prune)
+        return Pruner(self.view.run, self.plan, self._search.prune) if self._search.prune else None
 
     @cached_property
     def _sweep(self) -> Sweep:
