@@ -15,7 +15,7 @@ from tests.lab import read_csv
 from tests.waiting import wait_until
 
 CHUNKS, FRAMES = 6, 5
-STUCK_S = 300  # for a run that takes about 20 s without faults
+STUCK_S = 120  # from the last fault to the end of a run
 
 _METRICS = {"number": "number: {}", "by": "by: {}"}
 _COMMAND = {"command": "python job.py {x}", "metrics": _METRICS}
@@ -81,6 +81,8 @@ class Submission:
     def see_through(self):
         deadline = time.monotonic() + STUCK_S
         while not self._step():
+            if not (self.cluster.root / "calm").exists():  # a group may rightly wait while workers keep failing
+                deadline = time.monotonic() + STUCK_S
             assert time.monotonic() < deadline, f"{self.name} is stuck"
             time.sleep(0.1)
 
