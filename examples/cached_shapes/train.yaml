@@ -1,0 +1,4 @@
+name: cached_shapes
+source: .
+function: polygons.train
+params: {epochs: 12}
