@@ -92,7 +92,9 @@ def first_jobs(project: Project, plan: Plan, cap: Key) -> list[Job]:
     if len(points) < (min(search.points, RANDOM_START) if search.grows else search.points):
         project.note(cap, f"the space has only {len(points):,} point{'s' * (len(points) != 1)}. Each runs once.")
     elif len(points) < search.points:
-        project.notes.append(f"TPE starts with {len(points)} random points, and draws the rest from their results.")
+        project.notes.append(
+            f"TPE draws its points as results come in. Only the first {len(points)} are planned ahead."
+        )
     return _jobs_of(plan, points)
 
 
