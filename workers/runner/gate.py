@@ -10,11 +10,11 @@ import os
 import sys
 from _frozen_importlib import ModuleSpec
 
-from .startup._labq_watch import apply, is_installed
+from .startup._labq_watch import apply, changes, is_installed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Container, Iterable
+    from collections.abc import Callable, Container, Iterable, Mapping
     from types import ModuleType
     from typing import Any
 
@@ -36,6 +36,10 @@ def is_native(name: str) -> bool:
 
 def native_variables() -> dict[str, str]:
     return {name: os.environ[name] for name in os.environ if is_native(name)}
+
+
+def named_after(package: str, env: Mapping[str, str]) -> dict[str, str]:
+    return {name: env[name] for name in env if name.startswith(f"{package.upper()}_")}
 
 
 def find_clash(folders: Iterable[str], names: Container[str]) -> str | None:
@@ -62,6 +66,7 @@ class Preloaded:
         self.modules: dict[str, ModuleType] = {}  # those still hidden
         self.links: dict[str, ModuleType] = {}  # by module, the earlier library's package that it is an attribute of
         self.reads: dict[str, dict[str, str | None]] = {}  # by the package that read them
+        self.scans: dict[str, dict[str, str]] = {}  # by a package that read all, those named after it
         self.native: dict[str, str] = {}
         self.exports: dict[str, str | None] = {}
         self.path: list[str] = []
@@ -75,6 +80,9 @@ class Preloaded:
             for name, value in reads.items() if package in (None, reader) else ():
                 if os.environ.get(name) != value:
                     return name
+        for reader, found in self.scans.items():
+            if package in (None, reader) and (changed := changes(found, named_after(reader, os.environ))):
+                return min(changed)
         if package is None:
             return min((name for name, _ in native_variables().items() ^ self.native.items()), default=None)
         return None

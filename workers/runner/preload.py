@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from .gate import Gate, Preloaded, is_native, native_variables
+from .gate import Gate, Preloaded, is_native, named_after, native_variables
 from .startup._labq_watch import allowed, apply, changes, is_installed
 
 TYPE_CHECKING = False
@@ -45,7 +45,7 @@ def preload(wanted: list[Library], varying: list[str]) -> Gate:
         library = _load(each["name"], warnings)
         read = {name for reads in library.reads.values() for name in reads}
         for name in varying:
-            if name in read or is_native(name):
+            if name in read or is_native(name) or any(name.startswith(f"{each.upper()}_") for each in library.scans):
                 raise Refusal(library.name, f"it reads {name} on import, which differs between jobs")
         apply(library.exports, exported)
         libraries.append(library)
@@ -95,19 +95,30 @@ def _load(name: str, warnings: Any) -> Preloaded:
 
 
 def _recording(environ: Any, library: Preloaded, before: dict[str, str]) -> Any:
-    """A class for `os.environ` that notes who asks for what. A copy of it all is for a subprocess, and is not noted."""
+    """A class for `os.environ` that notes who asks for what.
+
+    A package that goes through all of it is taken to look for the names that begin with its own, as fsspec does.
+    """
+    scans = set()
+
+    def caller() -> tuple[str, tuple[object, int]]:
+        frame: Any = sys._getframe(2)
+        while frame.f_globals.get("__name__") in ("os", "collections.abc", "_collections_abc"):
+            frame = frame.f_back
+        return str(frame.f_globals.get("__name__")).partition(".")[0], (frame.f_code, frame.f_lasti)
 
     class Recording(environ):  # type: ignore[misc]
         __slots__ = ()
 
+        def __iter__(self) -> Any:
+            reader, place = caller()
+            scans.add(place)
+            library.scans[reader] = named_after(reader, before)
+            return super().__iter__()
+
         def __getitem__(self, name: str) -> Any:
-            frame: Any = sys._getframe(1)
-            while frame.f_globals.get("__name__") in ("os", "collections.abc", "_collections_abc"):
-                if frame.f_code.co_name in ("copy", "__iter__"):
-                    return super().__getitem__(name)
-                frame = frame.f_back
-            reader = str(frame.f_globals.get("__name__")).partition(".")[0]
-            if isinstance(name, str):
+            reader, place = caller()
+            if isinstance(name, str) and place not in scans:
                 library.reads.setdefault(reader, {})[name] = before.get(name)
             return super().__getitem__(name)
 

@@ -77,7 +77,8 @@ def real(twins, script, **env):
     cold = twins.see()
     assert twins.see() == cold
     assert twins.ended.start == "warm", twins.ended
-    assert "; not " not in twins.ended.start_why
+    # Where rich is installed, parts of sklearn import it, and it draws a random number.
+    assert all(refusal.startswith("sklearn.") for refusal in twins.ended.start_why.split("; not ")[1:])
     return cold
 
 

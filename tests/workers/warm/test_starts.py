@@ -74,7 +74,7 @@ def test_the_next_run_begins_warm_unless_the_script_or_the_memory_changed(twins,
     assert (twins.see().code, twins.ended.start) == (0, "cold" if change else "warm")
 
 
-@pytest.mark.parametrize("name", ["HEAVY_MODE", "OMP_NUM_THREADS", "HELPER_COLOUR"])
+@pytest.mark.parametrize("name", ["HEAVY_MODE", "OMP_NUM_THREADS", "COLOUR", "HELPER_A"])
 def test_a_job_that_would_have_imported_otherwise_starts_again_cold_and_so_do_the_rest(twins, name):
     warm_up(twins, SETS_A_VARIABLE)
     cold = twins.see("job.py", name, "5", warm=False)

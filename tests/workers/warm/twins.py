@@ -22,6 +22,11 @@ HEAVY = """
         pass
     registry = []
 """
+HELPER = """
+    import os
+    COLOUR = os.environ.get("COLOUR"), dict(os.environ).get("HELPER_A"), os.environ.copy().get("HELPER_B")
+    ALL = [value for name, value in os.environ.items() if name.startswith("HELPER_")]
+"""
 
 
 class Seen(NamedTuple):
@@ -39,7 +44,7 @@ class Twins(Bench):
         self.ended = None  # the latest job's Exit
         self.install("heavy/__init__.py", HEAVY)
         self.install("heavy/late.py", "import os; LEVEL = os.environ.get('LATE_LEVEL')")
-        self.install("helper.py", "import os; COLOUR = os.environ.get('HELPER_COLOUR')")
+        self.install("helper.py", HELPER)
 
     def install(self, name, text):
         self.write(name, text, self.site)
