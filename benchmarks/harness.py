@@ -1,11 +1,13 @@
 """What benchmarks share: a throwaway project with its own cluster, clocks, and Markdown tables."""
 
+import compileall
 import csv
 import json
 import os
 import platform
 import resource
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -13,6 +15,7 @@ import tempfile
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -22,6 +25,8 @@ from broker.ledger import Ledger
 BIN = Path(sys.executable).parent
 JOBS = Path(__file__).with_name("jobs")
 SLOTS = 2
+
+signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the daemons are taken down
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class Project(ExitStack):
 
     def __init__(self, **env):
         super().__init__()
+        _compile_labq()
         self.root = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
         self.dir = shutil.copytree(JOBS, self.root / "project", ignore=shutil.ignore_patterns("__pycache__"))
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("LABQ_", "CELERY_"))}
@@ -74,9 +80,8 @@ class Project(ExitStack):
             return list(csv.DictReader(file))
 
     def start(self, *argv):
-        child = subprocess.Popen(
-            argv, cwd=self.root, env=self.env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        )
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        child = subprocess.Popen(argv, cwd=self.root, env=self.env, start_new_session=True, **quiet)
         self.callback(child.wait)
         self.callback(child.kill)
         return psutil.Process(child.pid)
@@ -108,6 +113,13 @@ class Project(ExitStack):
     def _take_down(self):
         if "LABQ_BROKER" not in self.env and (self.root / "home").exists():
             self.run("labq", "down")
+
+
+@cache
+def _compile_labq():
+    """As pip does at an install. With PYTHONDONTWRITEBYTECODE, every process would compile a checkout anew."""
+    for package in ("labq", "broker", "workers", "producers", "results"):
+        compileall.compile_dir(JOBS.parents[1] / package, quiet=2)
 
 
 def _children_cpu_s():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from enum import Enum
@@ -307,14 +308,14 @@ class Ledger:
 
     def events(self, after: str | None, wait_s: float) -> tuple[set[str], str]:
         """The runs that changed since the event `after`, waiting a while for one, and the last event's id."""
-        with reaching(self.url):
+        with reaching(self.url), self.redis.pipeline(transaction=False) as ask:
+            ask.xread({"labq:events": after or "$"}, count=1, block=max(1, int(wait_s * 1000)) if after else None)
+            ask.xrange("labq:events", min=f"({after}" if after else "+")
             # Asking for the newest entry as well keeps the cursor right when Redis was wiped or its clock set back.
-            newest: Any = self.redis.xrevrange("labq:events", count=1)
-            last = newest[0][0] if newest else "0-0"
-            after = min(after or last, last, key=lambda id: tuple(map(int, id.split("-"))))
-            self.redis.xread({"labq:events": after}, count=1, block=max(1, int(wait_s * 1000)))
-            entries: Any = self.redis.xrange("labq:events", min=f"({after}")
-        return {fields["run"] for _, fields in entries if "run" in fields}, entries[-1][0] if entries else after
+            _, entries, newest = ask.xrevrange("labq:events", count=1).execute()
+        latest = newest[0][0] if newest else "0-0"
+        cursor = min(entries[-1][0] if entries else after or latest, latest, key=lambda id: [*map(int, id.split("-"))])
+        return {fields["run"] for _, fields in entries if "run" in fields}, cursor
 
     def hold_run(self, run: str, consumer: str) -> bool:
         return bool(self.call("hold_run", run=run, consumer=consumer))
@@ -346,8 +347,16 @@ def _dump(outcome: Outcome) -> str:
     return json.dumps({key: kept[key] for key in kept if key not in ("state", "attempts")}, separators=(",", ":"))
 
 
+def _sharing_texts(pairs: list[tuple[str, Any]]) -> Json:
+    """Metrics' names, hosts and digests repeat in every job, and a reader keeps all jobs."""
+    return {sys.intern(key): sys.intern(item) if type(item) is str else item for key, item in pairs}
+
+
+_OUTCOME_READER = json.JSONDecoder(object_pairs_hook=_sharing_texts)
+
+
 def _outcome(record: Json) -> Outcome:
-    given = json.loads(record.get("outcome", "{}"))
+    given = _OUTCOME_READER.decode(record.get("outcome", "{}"))
     outcome = Outcome.from_json({**given, "state": record["state"], "attempts": record["attempts"]})
     return replace(outcome, cause=record["cause"]) if "cause" in record else outcome
 

@@ -6,7 +6,10 @@ small in Redis. `to_json` and `from_json` give the form that the ledger and the 
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Hashable
 from dataclasses import asdict, dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from labq.search import Search
@@ -120,7 +123,7 @@ class Job:
 
     @classmethod
     def from_json(cls, data: Json) -> Job:
-        values: Json = {key: Value(*data[key]) for key in ("dataset", "seed") if key in data}
+        values: Json = {key: _load_value(*data[key]) for key in ("dataset", "seed") if key in data}
         return cls(**{**data, **values, "point": _load_values(data["point"])})
 
 
@@ -216,4 +219,12 @@ def _dump_values(values: dict[str, Value]) -> Json:
 
 
 def _load_values(data: Json) -> dict[str, Value]:
-    return {name: Value(*pair) for name, pair in data.items()}
+    return {sys.intern(name): _load_value(*pair) for name, pair in data.items()}
+
+
+def _load_value(text: Any, data: Any) -> Value:
+    """A grid has few values in many jobs, so those that cannot change are shared."""
+    return _shared_value(text, data) if isinstance(text, str) and isinstance(data, Hashable) else Value(text, data)
+
+
+_shared_value = lru_cache(maxsize=4096, typed=True)(Value)

@@ -53,7 +53,8 @@ def fit_to_local(plan: Plan, hosts: Sequence[Host], say: Callable[[str], None]) 
 
 def why_waiting(view: RunView, ledger: Ledger) -> dict[str, str]:
     """For each stage with queued jobs that no live worker can start, the reason."""
-    stages = {job.stage for job in view.jobs if view.outcome(job).state is State.QUEUED}
+    queued = {name for name, outcome in view.outcomes.items() if outcome.state is State.QUEUED}
+    stages = {job.stage for job in view.jobs if job.name in queued} if queued else set()
     if not stages:
         return {}
     queue = view.plan.policy.queue

@@ -10,9 +10,6 @@ from contextlib import suppress
 from textwrap import indent
 from typing import TextIO
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
-
 from broker import settings
 from broker.ledger import Ledger
 from labq.errors import ExitCode, NoBroker
@@ -35,6 +32,20 @@ _EXPLAIN_EVERY_S = 2
 _MAX_CAUSES = 10
 
 
+class _Bar:
+    def __init__(self) -> None:
+        from rich.console import Console  # only a terminal waits for this import
+        from rich.progress import BarColumn, Progress, TextColumn
+
+        columns = BarColumn(bar_width=20), TextColumn("{task.description}", markup=False)
+        self._progress = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+        self._task = self._progress.add_task("", total=None)
+        self.start, self.stop = self._progress.start, self._progress.stop
+
+    def show(self, line: str, ended: int, total: int) -> None:
+        self._progress.update(self._task, description=line, completed=ended, total=total)
+
+
 class Watcher:
     def __init__(self, view: RunView, ledger: Ledger, *, echo: TextIO | None = None) -> None:
         """With `echo`, the output of the run's only job goes there, in place of progress and failures."""
@@ -47,15 +58,7 @@ class Watcher:
         self._summing: Summing | None = None
         self._causes: set[str | None] = set()
         self._said: set[str] = set()
-        self._bar = Progress(
-            BarColumn(bar_width=20),
-            TextColumn("{task.description}", markup=False),
-            console=Console(stderr=True),
-            transient=True,
-            redirect_stdout=False,
-            disable=bool(echo) or not sys.stderr.isatty(),
-        )
-        self._task = self._bar.add_task("", total=None)
+        self._bar = _Bar() if sys.stderr.isatty() and not echo else None
 
     def wait(self) -> ExitCode:
         """Follow the run to its end. Ctrl-C cancels it."""
@@ -69,7 +72,7 @@ class Watcher:
         return ExitCode.OK if all(state.is_good for state in self._view.counts()) else ExitCode.FAILED
 
     def _follow(self) -> None:
-        if not self._bar.disable:
+        if self._bar:
             self._bar.start()
         try:
             for news in follow(self._view, self._ledger):
@@ -85,7 +88,7 @@ class Watcher:
                 with suppress(NoBroker):
                     self._explain()
         finally:
-            if not self._bar.disable:
+            if self._bar:
                 self._bar.stop()
 
     def _show_failures(self, moved: Mapping[str, Outcome]) -> None:
@@ -112,9 +115,10 @@ class Watcher:
         if ran > self._ended_before and ended < total:
             parts.append(f"ETA {spell_seconds(elapsed / (ran - self._ended_before) * (total - ended))}")
         line = ", ".join(filter(None, parts))
-        self._bar.update(self._task, description=line, completed=ended, total=total)
+        if self._bar:
+            self._bar.show(line, ended, total)
         # A log of a night's run gets a line each ten seconds at first, and fewer as it goes on.
-        if self._bar.disable and time.monotonic() - self._plain_at > max(_PLAIN_EVERY_S, elapsed / 20):
+        if not self._bar and time.monotonic() - self._plain_at > max(_PLAIN_EVERY_S, elapsed / 20):
             self._plain_at = time.monotonic()
             say(line)
 

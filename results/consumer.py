@@ -51,7 +51,7 @@ class Consumer:
                 busy_at = time.monotonic()
             elif settings.is_on_demand() and time.monotonic() - busy_at > idle_s:
                 break
-            time.sleep(0.01)  # lets a burst of events become one read
+            time.sleep(0.025)  # lets a burst of events become one read
         self._leave()
 
     def _tick(self) -> None:

@@ -25,6 +25,7 @@ from results.view import RunView
 logger = logging.getLogger("labq.consumer")
 
 MAIL_RETRY_S = (2, 10, 30, 60, 120, 300, 600, 1800)  # the pauses between tries, about 50 minutes in all
+_GATHER_S, _MAX_GATHER_S = 0.02, 0.1
 
 
 class Follower(threading.Thread):
@@ -39,6 +40,7 @@ class Follower(threading.Thread):
         self._summing: Summing | None = None
         self._triage: Triage | None = None
         self._page = PageWriter()
+        self._gather_s = _GATHER_S
         self._stale_tables = True
         self._tables_at = self._beat_at = 0.0
         self._complaint = ""
@@ -80,13 +82,15 @@ class Follower(threading.Thread):
                         return
             except NoBroker:
                 pass
-            self._dismissed.wait(0.02)  # lets a burst of events become one step
+            self._dismissed.wait(self._gather_s)  # lets a burst of events become one step
             self.wake.wait(self._summing.pause_s if self._summing else settings.tick_s() / 2)
 
     def _step(self, view: RunView) -> bool:
         """Returns whether the run needs nothing more."""
         moved = view.refresh()
         self._unrecorded.update(moved)
+        # The faster jobs come, the more of them share a step. A search's workers wait for the step, so not there.
+        self._gather_s = _GATHER_S if view.plan.search else min(_MAX_GATHER_S, _GATHER_S * max(1, len(moved)))
         if not (standing := view.standing):
             return True
         if standing.phase == "live":  # while a resume submits, the ledger still shows failures that it will undo

@@ -12,6 +12,8 @@ from labq.states import State
 from results.failures import count_states
 from results.rundir import RunDir
 
+_UNSTARTED = Outcome()
+
 
 class RunView:
     def __init__(self, run: RunDir, ledger: Ledger | None) -> None:
@@ -40,7 +42,7 @@ class RunView:
         return count_states(self.jobs, self.outcomes)
 
     def outcome(self, job: Job) -> Outcome:
-        return self.outcomes.get(job.name) or Outcome()
+        return self.outcomes.get(job.name, _UNSTARTED)
 
     def add_jobs(self, jobs: list[Job]) -> None:
         """Save a search's new jobs, which must come before the ledger hears of them. Hold the run's lock."""

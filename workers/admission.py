@@ -190,6 +190,7 @@ class Admission:
         host = self.host()
         free = spare(host, self._hold.asked) if self._hold else host
         is_closed = self._stopping or self._arriving or self._resting
-        self.is_open = not is_closed and has_room(free, cardless_work=self._cardless_work)
+        was_open, self.is_open = self.is_open, not is_closed and has_room(free, cardless_work=self._cardless_work)
         self._changed.notify_all()
-        self._on_change()
+        if self.is_open and not was_open:
+            self._on_change()

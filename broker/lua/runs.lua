@@ -179,7 +179,9 @@ function op.read(a)
     remarks = fields[4], bars = run.bars, counts = {}, jobs = {}, read = 0,
   }
   reply.growing = is_growing(run)
-  for state in pairs(LEGAL) do reply.counts[state] = tonumber(call('HGET', run.key, 'n:' .. state) or 0) end
+  local counters = {}
+  for state in pairs(LEGAL) do counters[#counters + 1] = 'n:' .. state end
+  for i, n in ipairs(call('HMGET', run.key, unpack(counters))) do reply.counts[counters[i]:sub(3)] = tonumber(n or 0) end
   if a.limit > 0 then
     local names = call('LRANGE', run.key .. ':changes', a.cursor, a.cursor + a.limit - 1)
     reply.read = #names
