@@ -103,6 +103,7 @@ def test_a_job_with_heavier_libraries_is_the_same(twins, case):
 
 
 @pytest.mark.heavy
+@pytest.mark.timeout(600)
 def test_lightning_tells_each_rank_its_own_number_even_if_asked_to_be_preloaded(twins):
     twins.env = {"LABQ_PRELOAD": "lightning"}
     twins.write("job.py", "import torch, lightning; print(lightning.pytorch.utilities.rank_zero_only.rank)")
