@@ -11,6 +11,7 @@ from pathlib import Path
 from labq.errors import BadInput
 
 BROKER_VARIABLES = ("LABQ_BROKER", "CELERY_BROKER_URL")
+FLOWER_NOTE_VARIABLE = "LABQ_FLOWER_NOTE"  # private: from `labq flower` to the Flower that it becomes
 ON_DEMAND_VARIABLE = "LABQ_ON_DEMAND"  # private: marks a daemon that a command started, and that leaves when idle
 BATCH_VARIABLE = "LABQ_BATCH_JOB"  # private: the Slurm job that `labq slurm` started this worker in
 

@@ -12,6 +12,7 @@ import ipaddress
 import logging
 import os
 import socket
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -26,6 +27,7 @@ from tornado import web
 from tornado.ioloop import PeriodicCallback
 from tornado.options import options
 
+from broker import settings
 from broker.attempts import Fate, Task
 from broker.ledger import Ledger
 from labq.errors import BadInput, LabqError, NoBroker
@@ -54,6 +56,8 @@ def install(ledger: Ledger, give_up: Callable[[LabqError], NoReturn]) -> None:
                 give_up(error)
             except (OSError, OverflowError) as error:
                 give_up(_cannot_listen(error))
+            if note := os.environ.get(settings.FLOWER_NOTE_VARIABLE):
+                print(note, file=sys.stderr, flush=True)
             PeriodicCallback(self.mirror.catch_up, _EVERY_S * 1000).start()
             return port
 

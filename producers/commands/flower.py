@@ -12,7 +12,6 @@ import click
 from broker import ondemand, settings
 from labq.errors import BadInput
 from labq.files import locked
-from producers.terminal import say
 
 _LOGIN = "FLOWER_BASIC_AUTH"
 
@@ -36,20 +35,21 @@ def flower(port: int | None, address: str | None, more: Sequence[str]) -> None:
             raise BadInput(f"Every user of this host could read a login on the command line. Set {_LOGIN} instead.")
         if not option.startswith("--"):
             raise BadInput(f"Cannot use the argument {option!r}. Write Flower's options as --name=value.")
-    login = os.environ.get(_LOGIN) or _kept_login()
+    login = {} if os.environ.get(_LOGIN) else _kept_login()
     given = [f"--{name}={value}" for name, value in (("port", port), ("address", address)) if value is not None]
-    env = {**os.environ, _LOGIN: login, "LABQ_HOME": str(settings.home().parent)}
+    env = {**os.environ, **login, "LABQ_HOME": str(settings.home().parent)}
     os.chdir(ondemand.private_home())  # Celery would look for `workers` in the user's project first
     os.execve(sys.executable, [sys.executable, "-m", "celery", "-A", "workers", "flower", *given, *more], env)
 
 
-def _kept_login() -> str:
+def _kept_login() -> dict[str, str]:
+    """The variables that give Flower the login, and what it is to say once it listens."""
     path = ondemand.private_home() / "flower-login"
     with locked(path.with_suffix(".lock")):
         path.touch(mode=0o600)
         if not (login := path.read_text().strip()):
             path.write_text(f"{(login := f'labq:{secrets.token_urlsafe(15)}')}\n")
+    note = f"The login is kept in {path}"
     if sys.stderr.isatty():  # and not into a log
-        say("Log in as {} with the password {}".format(*login.partition(":")[::2]))
-    say(f"The login is kept in {path}")
-    return login
+        note += "\nLog in as {} with the password {}".format(*login.partition(":")[::2])
+    return {_LOGIN: login, settings.FLOWER_NOTE_VARIABLE: note}

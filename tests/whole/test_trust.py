@@ -148,6 +148,7 @@ def test_the_local_cluster_is_private_even_in_a_folder_that_was_not(local):
     (place,) = {Path(each.laddr) for each in server.net_connections("unix") if each.laddr}
     for path in (home, home / "flower-login", place, place.parent):
         assert not stat.S_IMODE(path.stat().st_mode) & 0o077, path
+    assert "The login is kept in" in flower.process.log.read_text()
     assert (home / "flower-login").read_text().strip().partition(":")[2] not in flower.process.log.read_text()
     flower.process.terminate()
     flower.process.wait(30)

@@ -77,7 +77,8 @@ def test_plain_flower_is_read_only_on_loopback_and_keeps_the_local_cluster_up(lo
 def test_flower_refuses_a_port_in_use_and_a_network_without_a_login(lab):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        assert f"Port {port} is in use" in lab.labq("flower", "--port", port, code=2).stderr
+        (line,) = lab.labq("flower", "--port", port, code=2).stderr.splitlines()
+        assert f"Port {port} is in use" in line
         # The port is taken, so that not even a broken guard opens one.
         (line,) = lab.run(*CELERY, "--address=0.0.0.0", f"--port={port}", code=2).stderr.splitlines()
     assert "without a login" in line
