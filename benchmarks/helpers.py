@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from functools import partial
+from itertools import count, repeat
 from typing import Any
 
 import gymnasium
@@ -21,7 +22,8 @@ from labq.parallel import ChildDied, Collector, TensorChannel
 ROUNDS = 5
 SHAPE = (64, 16_384)  # 4 MiB of float32
 BATCHES = 300
-STEP_S, STEPS = 0.02, 50
+WARM_UP = 3  # items
+GPU_STEPS = 50
 TRANSITIONS, REQUESTS = 1024, 4
 
 
@@ -31,10 +33,9 @@ def report(what: str, form: str, values: Iterable[float]) -> None:
 
 
 def seconds_each(items: Iterable[Any], use: Callable[[Any], object], number: int) -> float:
-    """After ten items that warm up."""
     source = iter(items)
-    for done in range(number + 10):
-        if done == 10:
+    for done in range(number + WARM_UP):
+        if done == WARM_UP:
             began = time.perf_counter()
         use(next(source))
     return (time.perf_counter() - began) / number
@@ -51,7 +52,7 @@ def write_channel(channel: TensorChannel) -> None:
 
 def write_queue(queue: Any, done: Any) -> None:
     batch = torch.rand(SHAPE)
-    for _ in range(BATCHES + 10):
+    for _ in range(BATCHES + WARM_UP):
         storage = torch.UntypedStorage._new_shared(batch.nbytes)  # as a DataLoader's workers do, to save a copy
         queue.put(torch.empty(0).set_(storage).view(SHAPE).copy_(batch))
     done.wait()  # its tensors need it alive
@@ -69,23 +70,24 @@ def channel_speedup() -> float:
     return theirs / ours
 
 
-def work(_: object = None) -> None:
-    end = time.thread_time() + STEP_S
+def work(step_s: float, _: object = None) -> None:
+    end = time.thread_time() + step_s
     while time.thread_time() < end:
         pass
 
 
-def load() -> Iterator[torch.Tensor]:
+def load(step_s: float) -> Iterator[torch.Tensor]:
     batch = torch.rand(SHAPE)
     while True:
-        work()
+        work(step_s)
         yield batch
 
 
-def loading_hidden() -> float:
-    serial, alone = seconds_each(load(), work, STEPS), seconds_each(range(STEPS + 10), work, STEPS)
-    with background(load) as batches:
-        return (serial - seconds_each(batches, work, STEPS)) / (serial - alone)
+def loading_hidden(step_s: float) -> float:
+    use, steps = partial(work, step_s), round(1 / step_s)
+    serial, alone = seconds_each(load(step_s), use, steps), seconds_each(count(), use, steps)
+    with background(load, step_s) as batches:
+        return (serial - seconds_each(batches, use, steps)) / (serial - alone)
 
 
 def act(policy: nn.Module, observations: torch.Tensor) -> torch.Tensor:
@@ -108,7 +110,7 @@ def collector_speedup(envs: int) -> float:
             outcomes.append(vector.step(act(policy, torch.from_numpy(outcomes[-1][0])).numpy()))
 
         steps = TRANSITIONS * REQUESTS // envs
-        return seconds_each(range(steps + 10), step, steps) * steps / ours
+        return seconds_each(count(), step, steps) * steps / ours
 
 
 def ms_to_notice_a_kill() -> float:
@@ -133,16 +135,18 @@ def copying_hidden() -> float:
         product[0, 0].item()
 
     copy_s = seconds_each(plain(), lambda _: torch.cuda.synchronize(), 20)
-    step = partial(compute, products=int(2 * copy_s / seconds_each(range(30), partial(compute, products=1), 20)) + 1)
-    serial, alone = seconds_each(plain(), step, STEPS), seconds_each(range(STEPS + 10), step, STEPS)
-    return (serial - seconds_each(Prefetcher([images] * (STEPS + 11)), step, STEPS)) / (serial - alone)
+    step = partial(compute, products=int(2 * copy_s / seconds_each(count(), partial(compute, products=1), 20)) + 1)
+    serial, alone = seconds_each(plain(), step, GPU_STEPS), seconds_each(count(), step, GPU_STEPS)
+    return (serial - seconds_each(Prefetcher(repeat(images)), step, GPU_STEPS)) / (serial - alone)
 
 
 def main() -> None:
     torch.set_num_threads(1)
     rounds = range(ROUNDS)
     report("TensorChannel against torch's Queue, 4 MiB batches", "{:.1f}x", (channel_speedup() for _ in rounds))
-    report("background, share of the loading hidden", "{:.0%}", (loading_hidden() for _ in rounds))
+    for step_ms in (20, 100):
+        what = f"background, share of the loading hidden, 4 MiB in {step_ms} ms"
+        report(what, "{:.0%}", (loading_hidden(step_ms / 1e3) for _ in rounds))
     for envs in (2, 8):
         what = f"Collector against AsyncVectorEnv, {envs} CartPoles"
         report(what, "{:.1f}x", (collector_speedup(envs) for _ in rounds))
