@@ -54,17 +54,31 @@ class Contest:
         """Entrants take turns, so that a change in the machine's speed falls on all. Returns their medians."""
         values, spent = {name: [] for name in entrants}, dict.fromkeys(entrants, 0.0)
         for _ in range(self.options.repeats):
-            for name, measure in entrants.items():
+            for name, measure in list(entrants.items()):
                 if not values[name] or spent[name] < self.options.patience:
                     began = time.monotonic()
-                    values[name].append(measure())
+                    try:
+                        values[name].append(measure())
+                    except RuntimeError as error:
+                        if name not in PEERS:
+                            raise
+                        say(error)
+                        print(f"{PEERS[name].label} failed, and is left out of the next table.\n")
+                        del entrants[name], values[name]
+                        continue
                     spent[name] += time.monotonic() - began
                     say(f"  {name}: {values[name][-1]:.{digits}f} {unit}")
         medians = {name: median(each) for name, each in values.items()}
         ours = [name for name in entrants if name in (NEW, STANDING)] or list(entrants)[:1]
         print(f"**{title}**\n")
         print_table(
-            ["runner", "isolates jobs", "median (range)", "runs", *(f"÷ {name}" for name in ours)],
+            [
+                "runner",
+                "isolates jobs",
+                "median (range)",
+                "runs",
+                *(f"times {name.replace('second run on a standing cluster', 'standing')}" for name in ours),
+            ],
             [
                 [
                     PEERS[name].label if name in PEERS else name,
