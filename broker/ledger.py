@@ -312,7 +312,8 @@ class Ledger:
             ask.xread({"labq:events": after or "$"}, count=1, block=max(1, int(wait_s * 1000)) if after else None)
             ask.xrange("labq:events", min=f"({after}" if after else "+")
             # Asking for the newest entry as well keeps the cursor right when Redis was wiped or its clock set back.
-            _, entries, newest = ask.xrevrange("labq:events", count=1).execute()
+            ask.xrevrange("labq:events", count=1)
+            _, entries, newest = ask.execute()
         latest = newest[0][0] if newest else "0-0"
         cursor = min(entries[-1][0] if entries else after or latest, latest, key=lambda id: [*map(int, id.split("-"))])
         return {fields["run"] for _, fields in entries if "run" in fields}, cursor
