@@ -43,6 +43,7 @@ def test_each_attempt_shows_its_parameters_and_its_true_end(bare):
     assert "x=1, seed=7, note=it's <b>é" in good["kwargs"]
     assert "<b>é" not in flower.ask(f"/task/{good['uuid']}")[1]
     flower.wait_for("x-2_seed-7", "FAILURE", result="told to fail")
+    assert list(json.loads(flower.ask("/api/tasks?search=tester-00001%20x%3D1")[1])) == [good["uuid"]]
 
     sweep.hold("poor")
     poor = bare.submit(sweep.configure(["poor"], "poor.yaml"))
