@@ -20,7 +20,7 @@ EXAMPLE = Path(__file__).resolve().parent.parent / "examples" / "search"
 GRID = {
     "lr": [1e-4, 1e-3, 1e-2, 1e-1],
     "weight_decay": [1e-4, 1e-2, 1],
-    "dropout": [0, 0.25, 0.5],
+    "noise": [0, 0.25, 0.5],
     "act": ["relu", "tanh"],
 }
 PRUNE = {"method": "asha", "min_step": 1, "factor": 3}
@@ -73,8 +73,8 @@ def main(argv=()):
     parser.add_argument("--searches", type=int, default=3, help="search seeds, from 0")
     parser.add_argument("--points", type=int, default=72, help="the most in one search")
     parser.add_argument("--epochs", type=int, default=27)
-    parser.add_argument("--samples", type=int, default=32_000, help="in an epoch")
-    parser.add_argument("--slots", type=int, default=min(2, os.cpu_count()))
+    parser.add_argument("--samples", type=int, default=12_800, help="in an epoch")
+    parser.add_argument("--slots", type=int, default=4)
     options = parser.parse_args(argv)
     space = yaml.safe_load((EXAMPLE / "search.yaml").read_text())["search"]["space"]
     for bounds in (bounds for entry in space.values() if isinstance(entry, dict) for bounds in entry.values()):

@@ -26,6 +26,7 @@ from workers.rendezvous import advertised
 logger = logging.getLogger("labq.worker")
 
 _MIN_TICK_S = 0.2
+_PRUNING_TICK_S = 0.2  # while a job may be pruned, since it runs on until a heartbeat brings the order
 
 
 class Intake(Protocol):
@@ -101,10 +102,14 @@ class Worker:
                 self.drain()
             time.sleep(min(_MIN_TICK_S, self._tick_s))
             if not self.dispatcher.draining:
-                self._beat.wait(self._tick_s - _MIN_TICK_S)
+                self._beat.wait(self._pause_s() - _MIN_TICK_S)
         with suppress(NoBroker):
             self._ledger.leave(self.id)
         self._intake.exit()
+
+    def _pause_s(self) -> float:
+        searches = (attempt.entry.plan.search for attempt in self.dispatcher.attempts())
+        return min(self._tick_s, _PRUNING_TICK_S) if any(each and each.prune for each in searches) else self._tick_s
 
     def _tick(self) -> None:
         attempts = self.dispatcher.attempts()

@@ -8,7 +8,7 @@ search:
   space:
     lr: {log: [1e-4, 1e-1]}
     weight_decay: {log: [1e-4, 1]}
-    dropout: {uniform: [0, 0.5]}
+    noise: {uniform: [0, 0.5]}
     act: [relu, tanh]
   prune: {method: asha, min_step: 2, factor: 3}
 seeds: [1, 2]
