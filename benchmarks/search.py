@@ -23,7 +23,7 @@ GRID = {
     "noise": [0, 0.25, 0.5],
     "act": ["relu", "tanh"],
 }
-PRUNE = {"method": "asha", "min_step": 1, "factor": 3}
+PRUNE = {"method": "asha", "min_step": 2, "factor": 3}
 
 
 class Bench:
@@ -70,8 +70,8 @@ class Measured:
 
 def main(argv=()):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--searches", type=int, default=3, help="search seeds, from 0")
-    parser.add_argument("--points", type=int, default=72, help="the most in one search")
+    parser.add_argument("--searches", type=int, default=5, help="search seeds, from 0")
+    parser.add_argument("--points", type=int, default=96, help="the most in one search")
     parser.add_argument("--epochs", type=int, default=27)
     parser.add_argument("--samples", type=int, default=12_800, help="in an epoch")
     parser.add_argument("--slots", type=int, default=4)
