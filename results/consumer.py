@@ -103,7 +103,9 @@ def main() -> None:
         sys.exit(0 if sys.argv[1] in ("-h", "--help") else 2)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     try:
-        consumer = Consumer(cluster.connect())
+        # Its producer has reached the broker and may be gone, so an outage at this moment is one to wait out.
+        url = settings.broker_url() if settings.is_on_demand() else None
+        consumer = Consumer(Ledger(url) if url else cluster.connect())
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(consumer, "stopping", True))
         logger.info("consuming the results of %s", cluster.name())

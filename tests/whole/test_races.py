@@ -122,3 +122,12 @@ def test_a_request_that_a_short_partition_swallows_costs_no_lease(bare):
         wait_until(lambda: float(redis.get("labq:clock")) > lease_end + 1, "the consumer to reap what it can")
         sweep.release()
         assert [(row["state"], row["attempts"]) for row in bare.finished()] == [("succeeded", "1")]
+
+
+def test_a_consumer_that_is_started_on_demand_during_an_outage_waits_for_the_broker(bare):
+    bare.redis.kill()
+    bare.redis.wait()
+    consumer = bare.spawn("python", "-m", "results", cwd=bare.root, LABQ_ON_DEMAND="1")
+    wait_until(lambda: "Cannot reach the broker" in consumer.log.read_text(), "the consumer to miss the broker", 60)
+    bare.start_redis()
+    wait_until(bare.ledger.consumers, "the consumer to join")
