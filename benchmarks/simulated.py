@@ -8,6 +8,7 @@ from broker.hosts import Card, Host
 from broker.ledger import PRIORITIES, Ledger, Ticket, Verdict, list_name
 from labq.spec import Outcome
 from labq.states import State
+from results.scoring import definitions_of
 
 QUEUE = list_name("gpu", PRIORITIES["normal"])
 
@@ -21,6 +22,7 @@ class SimulatedWorker(threading.Thread):
         self._host = Host(f"node{number:03d}:12345:abcdef", f"node{number:03d}", ["gpu"], 64, 64, cards)
         self._ledger, self._job_s, self._fails = Ledger(url), job_s, fails
         self._runs, self._beat_at, self._is_stopping = {}, 0.0, False
+        self._scored = {}  # by run; with another digest, a resume would read every job's metrics again
         self.starts = []  # Unix times
 
     def __enter__(self):
@@ -49,6 +51,8 @@ class SimulatedWorker(threading.Thread):
     def _attempt(self, ticket):
         if ticket.run not in self._runs:
             self._beat()
+        if ticket.run not in self._scored:
+            self._scored[ticket.run] = definitions_of(self._ledger.entry(ticket.run).plan.stages[ticket.stage])
         generation = self._runs[ticket.run]["generation"]
         where = {"worker": self._host.id, "host": self._host.name, "gpus": [0], "source": "0123456789ab"}
         where["started"] = round(time.time(), 3)
@@ -58,7 +62,7 @@ class SimulatedWorker(threading.Thread):
         if self._job_s:
             time.sleep(self._job_s)
         use = {"memory": 3 << 30, "capacity": 80 << 30, "jobs": 1, "busy": 0.83}
-        where |= {"seconds": 612.345, "gpu_use": use, "scored": "0123456789ab"}
+        where |= {"seconds": 612.345, "gpu_use": use, "scored": self._scored[ticket.run]}
         if self._fails(job):
             self._ledger.finish(ticket, generation, Verdict.FAILED, Outcome(cause="exit code 1", exit_code=1, **where))
         else:
