@@ -37,6 +37,8 @@ bench: setup ## measure speed and memory
 
 setup: venv ## only make .venv, and install a Redis server if there is none
 	@bash scripts/redis.sh
+	@# As pip does for an install. With PYTHONDONTWRITEBYTECODE set, every command would compile labq anew.
+	@.venv/bin/python -m compileall -q labq broker workers producers results
 
 venv:
 	@bash scripts/venv.sh
