@@ -2,6 +2,9 @@
 
 import argparse
 import json
+import os
+import shutil
+import tempfile
 import time
 from contextlib import ExitStack
 from statistics import median
@@ -188,6 +191,12 @@ def hundreds(text):
     return int(text)
 
 
+def roomy_folder():
+    """In memory if possible: on some disks, deleting the jobs' folders takes longer than all else."""
+    is_roomy = os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 2 << 30
+    return "/dev/shm" if is_roomy else tempfile.gettempdir()
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks scale", description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
@@ -195,8 +204,11 @@ def main():
     parser.add_argument("--repeats", type=int, default=3, help="of each size up to 10,000")
     parser.add_argument("--real-jobs", type=int, default=10_000, help="for the real worker")
     parser.add_argument("--workers", type=int, default=200, help="simulated ones")
+    parser.add_argument("--dir", default=roomy_folder(), help="where the runs go (default: %(default)s)")
     options = parser.parse_args()
+    tempfile.tempdir = options.dir
     print_machine()
+    print(f"The runs, and Redis's files, are in {options.dir}.\n")
     for name in options.parts:
         say(f"{name}:")
         PARTS[name](options)
