@@ -115,7 +115,7 @@ def sizes(options):
         rows.append([what, *map(spelling.format, values), f"{spelling.format(most)}: {met(max(values) <= most)}"])
     print(
         "**A simulated worker, with the real producer, Redis and consumer.** CPU time for each job, start-up "
-        "included, and in brackets in all. Growth is the largest run's cost for each job over the least of the others.\n"
+        "included, and in brackets in all. Growth is the largest run's cost for each job over the least of the rest.\n"
     )
     print_table(["", *(f"{jobs:,} jobs" for jobs in found), "growth, or limit"], rows)
 
