@@ -227,4 +227,4 @@ def _load_value(text: Any, data: Any) -> Value:
     return _shared_value(text, data) if isinstance(text, str) and isinstance(data, Hashable) else Value(text, data)
 
 
-_shared_value = lru_cache(maxsize=4096, typed=True)(Value)
+_shared_value = lru_cache(maxsize=512, typed=True)(Value)

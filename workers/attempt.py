@@ -71,7 +71,7 @@ class Attempt:
                 self._ranks.stop()
 
     def pids(self) -> list[int]:
-        return self._ranks.pids() if self._ranks else []
+        return ranks.pids() if (ranks := self._ranks) else []
 
     def lead(self, booking: Booking, leader: Leader | None) -> list[Exit]:
         """Make the attempt's directory and run this host's ranks. Returns when their last process is gone."""
@@ -169,6 +169,8 @@ class Attempt:
                 return [Exit(self._stop, None, None, 0.0, launches[0].rank)]
             self._ranks = Ranks(launches, fail_as_one)
         exits = self._ranks.wait()
+        with self._lock:
+            self._ranks = None  # it refers back to this attempt, and the pair would wait for a full collection
         return [
             replace(each, ending=self._stop) if self._stop and each.ending is Ending.STOPPED else each for each in exits
         ]
