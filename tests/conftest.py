@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 from contextlib import closing
 
 import pytest
@@ -43,6 +44,12 @@ def bare(tmp_path):
     with closing(Lab(tmp_path, LABQ_LEASE_S="3")) as lab:
         lab.start_redis()
         yield lab
+
+
+def pytest_configure():
+    """A shell ignores Ctrl-C for a background command, and the processes that tests interrupt would inherit that."""
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):

@@ -48,7 +48,7 @@ class Lab:
         self.dir = self.root / "project"
         self.dir.mkdir()
         self.mark = secrets.token_hex(8)
-        ours = ("LABQ_", "CELERY_", "CUDA_VISIBLE_DEVICES", "OMP_", "MKL_", "PYTEST_")
+        ours = ("LABQ_", "CELERY_", "CUDA_VISIBLE_DEVICES", "OMP_", "MKL_", "PYTEST_", "COLUMNS", "LINES")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         self.env |= {
             MARK: self.mark,

@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
@@ -79,7 +79,6 @@ class OutputKeys(Section):
 
 
 class Dept(Section):
-
     mode: Annotated[str, choice("b2n", "xd")]
     data: DataKeys
     train: TrainKeys

@@ -4,6 +4,8 @@ import json
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.labq import helpers
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -45,12 +47,14 @@ def test_every_helper_works_in_the_ranks_of_a_cold_job_and_of_a_warm_one(local):
     assert {record["start"]: record["metrics"]["helpers"] for record in records} == {"cold": 8, "warm": 8}
 
 
+@pytest.mark.heavy
 def test_the_cartpole_sweep_learns(lab):
     shutil.copytree(EXAMPLES / "cartpole", lab.dir, dirs_exist_ok=True, ignore=shutil.ignore_patterns("runs"))
     lab.labq("grid", "sweep.yaml", "--set", "grid={lr: 3e-3, updates: 15}", "--set", "seeds=1")
     assert float(lab.results()[0]["episode_return"]) > 70  # random actions get 22
 
 
+@pytest.mark.heavy
 def test_the_cache_example_learns(lab):
     shutil.copytree(EXAMPLES / "cached_shapes", lab.dir, dirs_exist_ok=True, ignore=shutil.ignore_patterns("runs"))
     lab.labq("train", "train.yaml", "--set", "params.epochs=6")

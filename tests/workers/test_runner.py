@@ -23,7 +23,8 @@ CHECKPOINTS = """
     import signal, sys, time
     signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.1), print("saved"), sys.exit(0)))
     print("up")
-    time.sleep(600)
+    while True:  # Python would not notice a signal that came just before one long sleep
+        time.sleep(0.05)
 """
 STUBBORN = ["sh", "-c", "trap '' TERM; echo up; sleep 600"]
 

@@ -57,6 +57,7 @@ def test_the_default_command_spells_values_as_python_does():
     assert "--lr=5" in second
 
 
+@pytest.mark.heavy
 def test_every_macro_agrees_with_the_real_agent():
     from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
