@@ -15,7 +15,7 @@ class State(str, Enum):
     FAILED     its retries, or its allowance of lost workers, are used up.
     CANCELLED  somebody asked.
     SKIPPED    its `after` job did not succeed.
-    PRUNED     a search gave up its point, before or after it started. It is no failure and never runs again.
+    PRUNED     a search gave up its point, before or after it started. It is no failure, and runs again only as TARGET_MET says.
 
     A resume sends FAILED, CANCELLED and SKIPPED back to WAITING.
     """
@@ -52,3 +52,6 @@ TRANSITIONS: dict[State, tuple[State, ...]] = {
     State.SKIPPED: (State.WAITING,),
     State.PRUNED: (),
 }
+
+# The cause of a pruned job that a resume with another target runs after all.
+TARGET_MET = "another point had reached the target"

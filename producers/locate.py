@@ -20,7 +20,7 @@ from results.view import RunView
 
 def remember(root: Path) -> None:
     """Note an output root, so that commands typed in this directory find its runs by number."""
-    if root not in (roots := output_roots()):
+    if os.path.realpath(root) not in map(os.path.realpath, roots := output_roots()):
         with suppress(OSError, MachineFault):
             ondemand.private_home()
             _memo().parent.mkdir(exist_ok=True)

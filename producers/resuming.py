@@ -15,7 +15,7 @@ from broker import cluster, settings
 from labq.errors import BadInput, MachineFault
 from labq.files import sharing
 from labq.spec import Job, Json, Outcome, Plan
-from labq.states import State
+from labq.states import TARGET_MET, State
 from producers.config import Document, load
 from producers.config.common import literal_secrets
 from producers.config.overrides import override
@@ -78,6 +78,7 @@ class _Revision:
         changed = any(self._definitions.get(name, digest) != digest for name, digest in _definitions(old).items())
         # With the same code and a new way to sum it up, a job that exited 0 would only say the same again.
         self._keeps_exit_0 = not resnapshot and (changed or (old.goal, old.harmonic) != (plan.goal, plan.harmonic))
+        self._has_new_target = (old.search and old.search.target) != (plan.search and plan.search.target)
         self._past = {job.name: self._stored(job) for job in matched.jobs}
         self.trust(None)
 
@@ -94,6 +95,8 @@ class _Revision:
             if (metrics := self._done.get(job.name)) is None:
                 return Outcome(attempts=outcome.attempts)
             return outcome if outcome.state.is_good else Outcome(State.SUCCEEDED, outcome.attempts, metrics)
+        if self._has_new_target and outcome.cause == TARGET_MET:
+            return Outcome(attempts=outcome.attempts)
         exited_0 = outcome.state.is_final and outcome.exit_code == 0 and outcome.scored is not None
         if exited_0 and outcome.scored != self._definitions[job.stage]:
             outcome = score(self.view.run, self.submission.plan, job, outcome)
@@ -114,6 +117,8 @@ class _Revision:
         if self._done is not None:  # the ledger never runs a job again that it knows to have succeeded
             undone = [name for name, now in latest.items() if now.state.is_good and name not in self._done]
             self.view.ledger.drop_jobs(self.view.id, undone)
+        if self._has_new_target:  # nor one that is pruned
+            self.view.ledger.drop_jobs(self.view.id, [name for name, now in latest.items() if now.cause == TARGET_MET])
         for job in self.submission.jobs:
             now = latest.get(job.name, self._past[job.name])
             yield job, self.outcomes[job.name] if now == self._past[job.name] else self._revise(job, now)
@@ -183,28 +188,32 @@ def _is_same(first: Path, second: Path) -> bool:
 
 def _freeze_again(view: RunView, snapshot: Snapshot | None, plan: Plan) -> Json:
     """Put a new src/ in place. The old one stays beside it, as results.csv names the source that each job ran."""
-    run, digest = view.run, None
+    run, digest, carried = view.run, None, []
     if snapshot:
         fresh = run.path / ".src.partial"
         shutil.rmtree(fresh, ignore_errors=True)
         digest = freeze(snapshot, fresh)
         if run.src.exists():
-            _carry_over(run.src, fresh, run.info.stat().st_mtime)
+            earlier = [run.src / place for place in view.info.get("_carried", ())]
+            moved = _carry_over(run.src, fresh, run.info.stat().st_mtime, earlier)
+            carried = [str(path.relative_to(run.src)) for path in moved]
             names = (run.path / f"src-{view.info['source_digest']}{f'-{n}' if n else ''}" for n in count())
             run.src.rename(next(name for name in names if not name.exists()))
         fresh.rename(run.src)
     info = {**view.info, "source": plan.source, "source_digest": digest, **describe(Path(plan.source), plan.python)}
-    run.write_info(info)
+    run.write_info({**info, "_carried": carried})
     run.note(f"froze the source again, as {digest}")
     return info
 
 
-def _carry_over(old: Path, new: Path, frozen_at: float) -> None:
-    """Move what jobs wrote into their working directory, since later jobs may read it."""
-    for entry in old.iterdir():
+def _carry_over(old: Path, new: Path, frozen_at: float, earlier: Sequence[Path]) -> Iterator[Path]:
+    """Move what jobs wrote into their working directory, or an `earlier` one, since later jobs may read it."""
+    for entry in list(old.iterdir()):
         twin = new / entry.name
         if not os.path.lexists(twin):
-            if entry.name != "__pycache__" and entry.lstat().st_mtime > frozen_at:
+            is_theirs = entry.lstat().st_mtime > frozen_at or any(map(entry.is_relative_to, earlier))
+            if is_theirs and entry.name != "__pycache__":
                 entry.rename(twin)
+                yield entry
         elif all(path.is_dir() and not path.is_symlink() for path in (entry, twin)):
-            _carry_over(entry, twin, frozen_at)
+            yield from _carry_over(entry, twin, frozen_at, earlier)

@@ -65,7 +65,7 @@ class DatasetDir:
 
     def is_owned_by(self, run: Path) -> bool:
         owner = self.read_owner()
-        return owner is not None and owner.run == str(run) and not owner.released
+        return owner is not None and os.path.realpath(owner.run) == os.path.realpath(run) and not owner.released
 
     def beat(self) -> None:
         with suppress(OSError):

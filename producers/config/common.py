@@ -111,6 +111,10 @@ class Project:
             slurm = config.slurm.batch(config.queue, config.grace, self.source) if config.slurm else None
         except ValueError as error:
             raise document.error(["slurm", "time"], str(error)) from None
+        if slurm and (has := int(slurm.gpus.rpartition(":")[2])):  # 0 may mean that `options` asks for them
+            asked = [stage.resources for stage in plan.stages.values()]
+            if (needs := max((each.ranks or 1) if each.gpus is None else each.gpus for each in asked)) > has:
+                raise document.error(["slurm"], f"a job needs {needs} GPUs, and a worker gets {has}. Set `slurm.gpus`.")
         return Submission(
             plan=plan,
             jobs=jobs,

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from broker import cluster, ondemand
 from labq.errors import LabqError
-from labq.files import write_text
+from labq.files import locked, write_text
 from producers.slurm.batch import Batch
 from producers.slurm.holder import Holder
 from results.rundir import RunDir
@@ -38,6 +38,8 @@ def main(run: RunDir) -> None:
         standing = ledger.standing(id)
         if not standing or standing.phase == "finished" or not run.slurm_batch.exists():
             return None
+        if not standing.held and not ledger.consumers():  # without one, the run never finishes and its workers stay
+            ondemand.consumer().ensure()
         return Batch(**json.loads(run.slurm_batch.read_bytes()))
 
     holder = Holder(ledger, run.slurm_logs, IDLE_S, run.note)
@@ -49,4 +51,6 @@ def main(run: RunDir) -> None:
 
 
 if __name__ == "__main__":
-    main(RunDir(Path(sys.argv[1])))
+    run = RunDir(Path(sys.argv[1]))
+    with locked(run.slurm_batch.with_suffix(".lock")):  # one that a resume starts on another host stands by
+        main(run)

@@ -96,7 +96,7 @@ class Batch:
 
 def jobs_named(name: str) -> set[str]:
     """This user's jobs of that name that wait or run."""
-    return set(_run("squeue", "--noheader", "--format=%i", f"--user={os.getuid()}", f"--name={name}").split())
+    return set(_run("squeue", "--all", "--noheader", "--format=%i", f"--user={os.getuid()}", f"--name={name}").split())
 
 
 def cancel(ids: set[str]) -> None:
@@ -118,6 +118,6 @@ def _run(*argv: str, script: str = "") -> str:
     if not done.returncode:
         return done.stdout
     said = "; ".join(re.sub(r"^\w+: (error: )?", "", line) for line in done.stderr.splitlines() if line.strip())
-    if _PASSING.search(said):
+    if argv[0] != "sbatch" or _PASSING.search(said):
         raise SlurmAway(f"Slurm does not answer: {said}")
-    raise BadInput(f"{argv[0]} refused: {said.rstrip('.')}. Change what you ask of Slurm; --dry-run prints the script.")
+    raise BadInput(f"sbatch refused: {said.rstrip('.')}. Change what you ask of Slurm; --dry-run prints the script.")

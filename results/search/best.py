@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import shlex
 from collections.abc import Mapping, Sequence
@@ -30,7 +31,8 @@ def closing_lines(view: RunView) -> list[str]:
     pruned = sum(State.PRUNED in trial.states(view.outcomes) for trial in trials)
     count = f"{len(trials):,} point{'s' * (len(trials) != 1)}" + (f", {pruned:,} pruned" if pruned else "")
     ranked, lines = ranking(plan, trials, view.outcomes), []
-    target, was_cancelled = plan.search.target, view.standing and view.standing.cancelled
+    target = plan.search.target
+    was_cancelled = view.standing.cancelled if view.standing else view.counts()[State.CANCELLED]
     if ranked and target is not None and as_loss(plan, ranked[0].mean) <= as_loss(plan, target):
         lines.append(f"The target of {target:g} was reached.")
     elif len(trials) < plan.search.points and not was_cancelled:
@@ -101,19 +103,13 @@ def _commands(view: RunView, jobs: Sequence[Job]) -> list[str]:
             folders = {name: f"best/{name}" if len(plan.stages) > 1 else "best" for name in plan.stages}
             argv = render_argv(plan, job, replace(places, out=folders[job.stage], upstream_out=folders))
             if wandb_agent.is_sweep(plan):
-                argv[:0] = ["env", f"{wandb_agent.CONFIG_VARIABLE}={places.config}"]
+                argv[:0] = ["env", f"{wandb_agent.CONFIG_VARIABLE}={places.config}", "WANDB_MODE=offline"]
             has_out = any("out" in placeholders(argument) for argument in stage.command)
             commands[job.stage] = f"mkdir -p {folders[job.stage]} && " * has_out + shlex.join(argv)
         elif stage.function and not stage.is_trainer:
-            module, _, name = stage.function.rpartition(".")
-            call = f"from {module} import {name}; print({name}(**{render_kwargs(plan, job, places)!r}))"
-            commands[job.stage] = shlex.join([plan.python, "-c", call.replace("'", '"') if _is_simple(call) else call])
+            keywords = (f"{name}={json.dumps(data)}" for name, data in render_kwargs(plan, job, places).items())
+            commands[job.stage] = shlex.join(["labq", "call", stage.function, *keywords])
     return list(commands.values())
-
-
-def _is_simple(code: str) -> bool:
-    """Whether its single quotes can be double ones, which read better inside a shell's."""
-    return '"' not in code and "\\" not in code
 
 
 def _wandb_parameters(tree: Mapping[str, Any]) -> yaml.Node:

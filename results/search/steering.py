@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from labq.spec import Job, Outcome
-from labq.states import State
+from labq.states import TARGET_MET, State
 from labq.sweep import Sweep
 from results.search.best import closing_lines, write_best
 from results.search.library import REMEDY, has_optuna
@@ -50,7 +50,8 @@ class Searching(Summing):
 
     def table(self, limit: int = 20) -> Brief | None:
         table = super().table(min(limit, 10))
-        return table and replace(table, closing=closing_lines(self.view))
+        has_ended = self.view.standing.done if self.view.standing else self.view.run.finished.exists()
+        return replace(table, closing=closing_lines(self.view)) if table and has_ended else table
 
     def conclude(self) -> dict[str, Outcome]:
         write_best(self.view)
@@ -116,7 +117,7 @@ class Searching(Summing):
         if standing.counts[State.WAITING] or standing.counts[State.QUEUED]:
             for trial in self._trials:
                 if not trial.has_started(view.outcomes):
-                    self._prune(trial, "another point had reached the target")
+                    self._prune(trial, TARGET_MET)
         if standing.growing:
             view.ledger.stop_growing(view.id, standing.generation)
 

@@ -138,6 +138,7 @@ def test_a_dry_run_prints_the_script_without_the_password(local):
     local.run("bash", "-n", local.write("script.sh", script))
     Steered(local, slurm={"workers": 2}, grace="100s")
     assert "--signal=B:QUIT@115" in local.labq("grid", "sweep.yaml", "--dry-run").stderr
+    assert "Set `slurm.gpus`" in local.labq("grid", "sweep.yaml", "--dry-run", "--set", "ddp=4", code=2).stderr
 
 
 @pytest.mark.parametrize(

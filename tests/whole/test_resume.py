@@ -75,8 +75,17 @@ def test_the_frozen_source_is_kept_unless_asked_and_the_table_says_which_ran(lab
     old, new = (row["source"] for row in lab.results())
     assert old != new
     assert "assert name" in (lab.run_dir() / f"src-{old}/job.py").read_text()
+    lab.labq("resume", "0", "--resnapshot")
     assert (lab.run_dir() / "src/made-1").exists()
     assert sorted(sweep.started()) == list("1222")
+
+
+def test_a_run_keeps_its_number_when_it_is_resumed_through_a_link(lab):
+    Steered(lab)
+    lab.labq("grid", "sweep.yaml")
+    (lab.root / "link").symlink_to(lab.dir)
+    lab.labq("resume", lab.root / "link/runs/00000-sweep")
+    assert lab.status("0")["state"] == "succeeded"
 
 
 def test_resumes_attach_to_a_live_run_and_run_nothing_twice(lab):

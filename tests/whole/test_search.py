@@ -129,3 +129,14 @@ def test_the_example_survives_a_killed_consumer_and_a_wiped_redis(bare):
     rows = bare.results()
     assert len(rows) == 17 and set(states(rows)) <= {"succeeded", "pruned"}
     assert before <= {row["job"] for row in rows} == {path.name for path in (run / "jobs").iterdir()}
+
+
+def test_a_resume_with_another_target_runs_the_points_that_the_first_one_skipped(lab):
+    lab.write("model.py", "import time\ndef fit(x, context):\n    time.sleep(0.3)\n    return {'loss': x}")
+    search = {"method": "random", "points": 24, "target": 2, "space": {"x": {"uniform": [0, 1]}}}
+    lab.labq("grid", lab.config(function="model.fit", search=search, minimize="loss"))
+    assert "pruned" in {row["state"] for row in lab.results()}
+    printed = lab.labq("resume", "0", "--set", "search.target=-1").stdout
+    assert [row["state"] for row in lab.results()] == ["succeeded"] * 24
+    (command,) = [line for line in printed.splitlines() if "labq call" in line]
+    assert lab.summary()[0]["x"].lstrip("0") in lab.run("sh", "-c", command).stdout

@@ -53,7 +53,7 @@ HEAVY = {
             print(EventAccumulator(folder).Reload().Scalars("loss")[0].value)
     """,
     "pandas and sklearn": """
-        import pandas
+        import joblib, pandas
         from sklearn import datasets
         from sklearn.ensemble import RandomForestClassifier
         x, y = datasets.load_iris(return_X_y=True)

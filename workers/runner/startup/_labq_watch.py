@@ -25,7 +25,8 @@ if TYPE_CHECKING:
         folders: list[str]  # that the job put on `sys.path`
 
 
-PACKAGES = ("numpy", "pandas", "scipy", "sklearn", "torch", "transformers")
+# joblib and threadpoolctl come with sklearn and set variables, which a script that imports them first must get too.
+PACKAGES = ("joblib", "numpy", "pandas", "scipy", "sklearn", "threadpoolctl", "torch", "transformers")
 PARTS = ("torch._dynamo", "torch.utils.tensorboard", "numpy.random")  # which their package does not import
 SPLIT = ("scipy", "sklearn")  # whose subpackages are all such parts
 
