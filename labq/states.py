@@ -15,7 +15,7 @@ class State(str, Enum):
     FAILED     its retries, or its allowance of lost workers, are used up.
     CANCELLED  somebody asked.
     SKIPPED    its `after` job did not succeed.
-    PRUNED     a search gave up its point, before or after it started. It is no failure, and runs again only as TARGET_MET says.
+    PRUNED     a search gave up its point, before or after it started. It is no failure, and as a rule final.
 
     A resume sends FAILED, CANCELLED and SKIPPED back to WAITING.
     """
