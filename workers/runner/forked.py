@@ -46,7 +46,33 @@ class Forker:
         self.refused = refused
         self.veto = veto  # why no job can be forked
         self.gate: Gate | None = None
-        atexit.register(_flush_files)  # before any library's hook, so that it runs last
+        self._spared: dict[str, Any] = {}
+        self._foreign: set[str] = set()  # packages that the parent has
+        atexit.register(self._choose_exit)  # before any library's hook, so that these run last
+        atexit.register(_flush_files)
+
+    def guard(self, gate: Gate) -> None:
+        """Take over the preloaded libraries."""
+        self.gate = gate
+        for library in gate.closed:
+            for name, module in library.modules.items():
+                if "-packages" + os.sep in str(getattr(module, "__dict__", {}).get("__file__")):
+                    self._spared[name] = module
+        loaded = [*sys.modules, *(name for library in gate.closed for name in library.modules)]
+        self._foreign = {name.partition(".")[0] for name in loaded} - {"__main__"}
+        libc.keep_for_ever(self._spared)
+
+    def _choose_exit(self) -> None:
+        """Taking the libraries apart copies most of the parent's pages, so do only as much of it as can matter."""
+        if not self.gate:
+            return
+        kinds = [kind for kind in set(map(type, gc.get_objects())) if hasattr(kind, "__del__")]
+        makers = {str(kind.__module__).partition(".")[0] for kind in kinds} - {"_io"}  # files are flushed
+        if makers - self._foreign:  # the job has finalisers of its own, and a library may hold their objects
+            gc.unfreeze()
+        elif not makers and len(os.listdir("/proc/self/task")) == 1:  # another thread could import them anew
+            for name in self._spared:
+                sys.modules.pop(name, None)
 
     def accept(self, program: Program) -> tuple[bool, str]:
         """Whether this job can be forked, with why not or with what."""

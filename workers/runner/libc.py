@@ -40,3 +40,9 @@ def skip_earlier_destructors() -> None:
     if _libc and hasattr(_libc, "on_exit"):
         _libc.on_exit(_libc._exit, None)
         _libc.__cxa_atexit(_libc.fflush, None, None)
+
+
+def keep_for_ever(thing: object) -> None:
+    """Not even the interpreter's exit frees it."""
+    if _libc:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))

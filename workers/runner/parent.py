@@ -76,7 +76,7 @@ def _prepare() -> Forker:
         __import__(name)
     if recipe["libraries"]:
         try:
-            forker.gate = preload(recipe["libraries"], recipe["varying"])
+            forker.guard(preload(recipe["libraries"], recipe["varying"]))
         except Refusal as refusal:  # an import cannot be undone, so begin anew without it
             name, why = refusal.args
             recipe["libraries"] = [

@@ -29,6 +29,15 @@ threading.Thread(target=lambda: (time.sleep(0.05), print('thread'))).start()""",
         0,
         "thread\natexit\ndel\n",
     ),
+    "__del__ of a global that the library keeps alive": (
+        """
+class Last:
+    def __del__(self): print('del')
+last = Last()
+heavy.hook = lambda: last""",
+        0,
+        "del\n",
+    ),
     "C streams and exit handlers": (
         """
 import ctypes
