@@ -68,11 +68,13 @@ class Forker:
             return
         kinds = [kind for kind in set(map(type, gc.get_objects())) if hasattr(kind, "__del__")]
         makers = {str(kind.__module__).partition(".")[0] for kind in kinds} - {"_io"}  # files are flushed
-        if makers - self._foreign:  # the job has finalisers of its own, and a library may hold their objects
-            gc.unfreeze()
-        elif not makers and len(os.listdir("/proc/self/task")) == 1:  # another thread could import them anew
+        if not makers and len(os.listdir("/proc/self/task")) == 1:  # another thread could import them anew
             for name in self._spared:
                 sys.modules.pop(name, None)
+            return
+        self._spared.clear()
+        if makers - self._foreign:  # the job has finalisers of its own, and a library may hold their objects
+            gc.unfreeze()
 
     def accept(self, program: Program) -> tuple[bool, str]:
         """Whether this job can be forked, with why not or with what."""

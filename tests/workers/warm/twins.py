@@ -63,7 +63,7 @@ class Twins(Bench):
     def compare(self, *words, start="warm", **changes):
         """Run a job without warm start, then one to learn from, then one more, and return what all three gave."""
         cold = self.see(*words, **changes, warm=False)
-        assert self.see(*words, **changes) == cold
-        assert self.see(*words, **changes) == cold
+        assert (warm := self.see(*words, **changes)) == cold, (warm, cold)
+        assert (warm := self.see(*words, **changes)) == cold, (warm, cold)
         assert self.ended.start == start, self.ended
         return cold
