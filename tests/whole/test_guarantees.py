@@ -1,7 +1,6 @@
 """The promises of docs/guarantees.md, each against real processes and real signals."""
 
 import os
-import shutil
 import signal
 import subprocess
 import textwrap
@@ -259,7 +258,7 @@ def test_garbage_in_redis_and_a_deleted_run_stop_no_daemon(bare):
     sweep = Steered(bare, [1, 2, 3], hold=True)
     deleted = bare.submit()
     sweep.wait_started(2)
-    shutil.rmtree(deleted)
+    deleted.rename(bare.root / "trash")  # in one step, since the consumer keeps writing there
     redis = bare.ledger.redis
     redis.lpush("gpu", "not json", b"\xff", "[1]", "{}", '{"body": "x", "properties": {"delivery_tag": "1"}}')
     redis.xadd("labq:events", {"what": "ever"})
