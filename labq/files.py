@@ -6,6 +6,8 @@ import fcntl
 import os
 import secrets
 import stat
+import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,6 +37,16 @@ def replacing(path: Path, *, binary: bool = False, durable: bool = False) -> Ite
 def write_text(path: Path, text: str, *, durable: bool = False) -> None:
     with replacing(path, durable=durable) as file:
         file.write(text)
+
+
+def age_s(path: Path) -> float:
+    """The time since a file was written, by the clock of the file server that stamped it."""
+    try:
+        with tempfile.NamedTemporaryFile(dir=path.parent) as probe:
+            now = os.fstat(probe.fileno()).st_mtime
+    except OSError:
+        now = time.time()
+    return now - path.stat().st_mtime
 
 
 @contextmanager

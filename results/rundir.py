@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import tempfile
 import time
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
@@ -14,7 +13,7 @@ from pathlib import Path
 
 from labq.commands import Places
 from labq.errors import BadInput
-from labq.files import locked, replacing, write_text
+from labq.files import age_s, locked, replacing, write_text
 from labq.spec import Job, Json, Outcome, Plan
 
 FORMAT_VERSION = 1
@@ -310,12 +309,7 @@ class RunDir:
         heartbeat = self.private / "heartbeat"
         if self.finished.exists() or not heartbeat.exists():
             return None
-        try:  # by the file server's clock, which stamped the heartbeat
-            with tempfile.NamedTemporaryFile(dir=self.private) as probe:
-                now = os.fstat(probe.fileno()).st_mtime
-        except OSError:
-            now = time.time()
-        return heartbeat.read_text() if now - heartbeat.stat().st_mtime < lease_s else None
+        return heartbeat.read_text() if age_s(heartbeat) < lease_s else None
 
     def note(self, *events: str) -> None:
         """Add lines to the run's log."""

@@ -16,7 +16,7 @@ from textwrap import indent
 import labq
 from broker import settings
 from labq.errors import BadInput
-from labq.files import locked, write_text
+from labq.files import age_s, locked, write_text
 from labq.recording.chunks import Chunk, Finding
 from labq.recording.job import chunk_metrics
 from labq.recording.layout import DatasetDir, Owner, read_private
@@ -221,12 +221,7 @@ def last_owner(folder: DatasetDir) -> Owner | None:
 def live_owner(folder: DatasetDir) -> Owner | None:
     if not (owner := last_owner(folder)) or owner.released:
         return None
-    try:  # by the file server's clock, which stamped the heartbeat
-        with tempfile.NamedTemporaryFile(dir=folder.private) as probe:
-            now = os.fstat(probe.fileno()).st_mtime
-    except OSError:
-        now = time.time()
-    return owner if now - folder.owner.stat().st_mtime < settings.lease_s() else None
+    return owner if age_s(folder.owner) < settings.lease_s() else None
 
 
 def last_run(folder: DatasetDir) -> RunDir | None:
