@@ -11,7 +11,7 @@ READER = """
 import sys
 from pathlib import Path
 from labq.spec import Metric
-from results.metrics import read_metrics
+from results.metrics.reading import read_metrics
 from results.rundir import AttemptDir
 folder, text, keep = sys.argv[1:]
 reading = read_metrics([Metric("m", text=text, keep=keep)], AttemptDir(Path(folder)), Path(folder), {})

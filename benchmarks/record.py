@@ -18,7 +18,7 @@ from broker.ledger import Ledger, Ticket, Verdict
 from labq.recording.frames import decode_frame, encode_frame
 from labq.spec import MAIN_STAGE, Outcome
 from labq.states import State
-from results.dataset import Dataset
+from results.recording.dataset import Dataset
 from results.rundir import RunDir
 
 CORES = min(4, os.cpu_count())

@@ -8,7 +8,7 @@ from broker.hosts import Card, Host
 from broker.ledger import PRIORITIES, Ledger, Ticket, Verdict, list_name
 from labq.spec import Outcome
 from labq.states import State
-from results.scoring import definitions_of
+from results.metrics.scoring import definitions_of
 
 QUEUE = list_name("gpu", PRIORITIES["normal"])
 

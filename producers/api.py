@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from producers.handle import Run, Status
-from producers.planning import plan_document, plan_function
+from producers.planning.grid import plan_document, plan_function
 from producers.recording.config import load_config
 from producers.recording.planning import plan_recording
-from producers.start import start
+from producers.submitting.start import start
 
 __all__ = ["Run", "Status", "submit", "submit_function"]
 

@@ -13,7 +13,7 @@ import click
 
 import labq
 from labq.errors import ExitCode, LabqError
-from producers.terminal import say
+from producers.terminal.text import say
 
 # A verb's module is imported only when it is used, so that `status` does not wait for the config reader.
 VERBS = {

@@ -15,7 +15,7 @@ from labq.spec import Outcome
 from labq.states import State
 from results.outputs import verdict_of
 from results.rundir import RunDir
-from results.tables import results_table, typed_rows
+from results.tables.stored import results_table, typed_rows
 from results.view import RunView
 
 _UNHELD_S = 2.0  # how long a standing consumer gets to take a run

@@ -14,10 +14,10 @@ from labq.errors import LabqError, NoBroker
 from labq.spec import Outcome
 from results import outputs
 from results.kinds import summing_of
-from results.mail import MAX_ROWS, compose
+from results.mail.message import MAX_ROWS, compose
+from results.mail.smtp import MailError, deliver
 from results.page.writer import PageWriter
 from results.rundir import RunDir
-from results.smtp import MailError, deliver
 from results.summing import Summing
 from results.triage import Triage
 from results.view import RunView

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from results.recording import Recording
+from results.recording.summing import Recording
 from results.search.steering import Searching
 from results.summing import Summing
 from results.view import RunView

@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from labq.files import write_text
 from labq.spec import Outcome
 from labq.states import State
-from results.dept import write_dept_tables
 from results.failures import error_report
 from results.rundir import RunDir
-from results.tables import results_table, summary_table, write_csv
+from results.tables.dept import write_dept_tables
+from results.tables.stored import results_table, summary_table, write_csv
 from results.view import RunView
 
 

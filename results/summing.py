@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from broker import settings
 from labq.spec import Outcome
 from labq.states import State
-from results.tables import Brief, brief
+from results.tables.stored import Brief, brief
 from results.view import RunView
 
 

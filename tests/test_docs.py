@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from producers import cli
-from producers.planning import plan_grid
+from producers.planning.grid import plan_grid
 from producers.recording.planning import plan_record
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -20,8 +20,8 @@ from labq.commands import render_argv, render_config, render_kwargs, starts_own_
 from labq.errors import BadInput
 from labq.files import write_text
 from labq.spec import Job, Outcome
+from results.metrics.scoring import note_files_before
 from results.rundir import RunDir, write_outcome
-from results.scoring import note_files_before
 from workers.environment import job_environment
 from workers.groups import Leader, Member, Party
 from workers.launch import Ending, Exit, Launch

@@ -10,8 +10,8 @@ from broker.ledger import RunEntry, Verdict
 from labq.spec import AUTO, Job, Outcome
 from labq.states import State
 from results.logs import last_error
+from results.metrics.scoring import score
 from results.rundir import RunDir
-from results.scoring import score
 from workers.launch import Ending, Exit
 
 OUT_OF_GPU_MEMORY = "out of GPU memory"

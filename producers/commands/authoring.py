@@ -13,8 +13,8 @@ import click
 
 from labq.errors import BadInput
 from producers.config.json_schema import config_schema
-from producers.starter import starter
-from producers.terminal import say
+from producers.config.starter import starter
+from producers.terminal.text import say
 
 
 @click.command()

@@ -9,11 +9,11 @@ from pathlib import Path
 import click
 
 from labq.errors import ExitCode
-from producers import checks
-from producers.planning import plan_document
+from producers.commands import checks
+from producers.planning.grid import plan_document
 from producers.recording.config import load_config
 from producers.recording.planning import plan_recording
-from producers.terminal import screen_width, wrapped
+from producers.terminal.text import screen_width, wrapped
 
 
 @click.command()

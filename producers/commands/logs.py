@@ -15,8 +15,8 @@ from labq.states import State
 from producers import locate
 from producers.commands.completion import job_argument, run_argument
 from producers.handle import status_of
-from producers.tailing import Echo
-from producers.terminal import say
+from producers.terminal.tailing import Echo
+from producers.terminal.text import say
 from results.view import RunView
 
 _EVERY_S = 0.2

@@ -23,8 +23,8 @@ from producers.recording.config import load_config, stored_config, stored_keys
 from producers.recording.destination import DatasetDestination, inspect_chunks, last_run, live_owner, spell_seeds
 from producers.recording.planning import plan_record, plan_recording
 from producers.submission import Submission
-from producers.terminal import say, short_path
-from results.dataset import Dataset
+from producers.terminal.text import say, short_path
+from results.recording.dataset import Dataset
 from results.rundir import RunDir
 
 _MAX_FAULTS = 50

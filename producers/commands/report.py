@@ -10,10 +10,10 @@ import click
 from broker import cluster
 from labq.errors import BadInput
 from producers import locate
-from producers.terminal import short_path
-from results.markup import latex_document
-from results.report import FORMATS, render_report
+from producers.terminal.text import short_path
 from results.rundir import RunDir
+from results.tables.markup import latex_document
+from results.tables.paper import FORMATS, render_report
 from results.view import RunView
 
 

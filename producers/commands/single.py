@@ -18,10 +18,10 @@ from producers import locate
 from producers.commands.submit import see_through, show_plan, submit_options
 from producers.config import parse_value
 from producers.config.fields import unexpand
-from producers.planning import plan_command, plan_function
-from producers.progress import Watcher, sum_up
-from producers.start import start
-from producers.terminal import say, short_path
+from producers.planning.grid import plan_command, plan_function
+from producers.submitting.start import start
+from producers.terminal.progress import Watcher, sum_up
+from producers.terminal.text import say, short_path
 
 _gpus = click.option("--gpus", type=click.IntRange(min=0), metavar="N", help="Cards for the job. Default: one, if any.")
 

@@ -16,7 +16,7 @@ from producers.config.fields import Seconds, Word, matching
 from producers.config.slurm import SlurmKeys
 from producers.slurm.batch import Batch
 from producers.slurm.holder import Holder
-from producers.terminal import say
+from producers.terminal.text import say
 
 
 class _Options(SlurmKeys):

@@ -19,11 +19,11 @@ from producers import locate
 from producers.commands.completion import run_argument
 from producers.glance import glance
 from producers.handle import status_of
-from producers.placement import why_waiting
-from producers.terminal import print_columns, say, short_path
-from results.display import spell_seconds
+from producers.submitting.placement import why_waiting
+from producers.terminal.text import print_columns, say, short_path
 from results.outputs import read_finished, spell_counts
 from results.rundir import RunDir
+from results.tables.display import spell_seconds
 from results.view import RunView
 
 _MANY = 200

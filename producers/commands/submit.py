@@ -13,15 +13,16 @@ import click
 from labq.commands import render_argv, render_kwargs
 from labq.errors import BadInput, ExitCode
 from labq.spec import Job, Json, Plan
-from producers import locate, resuming
+from producers import locate
 from producers.commands.completion import run_argument
 from producers.handle import Run
-from producers.planning import plan_grid, plan_train
-from producers.progress import Watcher, sum_up
+from producers.planning.grid import plan_grid, plan_train
 from producers.slurm import attached
-from producers.start import check_source, start
 from producers.submission import Submission
-from producers.terminal import say, short_path
+from producers.submitting import resuming
+from producers.submitting.start import check_source, start
+from producers.terminal.progress import Watcher, sum_up
+from producers.terminal.text import say, short_path
 from results.rundir import RunDir
 
 F = TypeVar("F", bound=Callable[..., Any])

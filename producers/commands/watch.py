@@ -21,12 +21,12 @@ from producers import locate
 from producers.commands import workers
 from producers.commands.completion import run_argument
 from producers.handle import follow, status_of
-from producers.placement import why_waiting
-from producers.terminal import columns, say, screen_width, short_path, wrapped
-from results.display import spell_seconds
+from producers.submitting.placement import why_waiting
+from producers.terminal.text import columns, say, screen_width, short_path, wrapped
 from results.kinds import summing_of
 from results.outputs import spell_counts
 from results.summing import Summing
+from results.tables.display import spell_seconds
 from results.view import RunView
 
 _EVERY_S, _PLAIN_EVERY_S = 0.5, 10

@@ -12,7 +12,7 @@ from broker import cluster
 from broker.hosts import Booking, Card, Host
 from broker.ledger import Ledger, RunEntry
 from labq.spec import Json
-from producers.terminal import columns, say, screen_width, wrapped
+from producers.terminal.text import columns, say, screen_width, wrapped
 
 HEADER = ["gpu", "model", "GiB", "use", "owner", "run", "job"]
 

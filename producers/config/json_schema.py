@@ -13,7 +13,7 @@ from labq.spec import Json
 from producers.config.fields import Described
 from producers.config.messages import Section
 from producers.config.schema import Common, Grid
-from producers.dept.schema import Dept
+from producers.planning.dept.schema import Dept
 from producers.recording.config import Record
 
 _SCALAR = {"type": ["string", "number", "boolean"]}

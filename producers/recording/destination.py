@@ -24,8 +24,8 @@ from labq.spec import Json
 from producers.config.document import clip
 from producers.recording.config import Record, is_labqs, spell_config, stored_keys
 from producers.submission import Done, Submission
-from producers.terminal import short_path
-from results.dataset import Dataset
+from producers.terminal.text import short_path
+from results.recording.dataset import Dataset
 from results.rundir import RunDir
 
 _IMPORT_TIMEOUT_S = 60

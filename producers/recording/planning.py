@@ -19,7 +19,7 @@ from producers.config.points import check_count
 from producers.recording.config import Record, load_config
 from producers.recording.destination import DatasetDestination
 from producers.submission import Submission
-from results.dataset import Dataset
+from results.recording.dataset import Dataset
 
 
 def plan_record(

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from labq.spec import Job
 from labq.states import State
-from results.aggregate import identity
 from results.logs import shorten
+from results.metrics.patterns import Pattern
 from results.page import charts
 from results.page.charts import Chart, Line, is_drawable, spaced
 from results.page.ranking import Entry, Ranking, spell
 from results.page.traces import Sample, Trace
-from results.patterns import Pattern
+from results.tables.aggregate import identity
 from results.view import RunView
 
 MAX_BEST = 5

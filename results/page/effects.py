@@ -6,12 +6,12 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from labq.states import State
-from results.aggregate import identity
 from results.logs import shorten
 from results.page import charts
 from results.page.charts import Axis, Chart, Dot, Line, is_drawable, spaced
 from results.page.ranking import Entry, Ranking, spell
 from results.search.findings import importances, progress
+from results.tables.aggregate import identity
 from results.view import RunView
 
 MAX_PANELS = 12

@@ -11,7 +11,7 @@ from io import BytesIO
 from itertools import islice
 from typing import Any, NamedTuple
 
-from results.dataset import Dataset
+from results.recording.dataset import Dataset
 from results.view import RunView
 
 MAX_FRAMES = 6

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from labq.states import State
 from labq.values import Value
-from results.display import spell_seconds
 from results.logs import shorten
 from results.outputs import verdict_of
 from results.page.ranking import Ranking, spell
@@ -18,6 +17,7 @@ from results.search.best import noise_remark
 from results.search.trials import ranking as rank_trials
 from results.search.trials import trials_of
 from results.summing import Summing
+from results.tables.display import spell_seconds
 from results.view import RunView
 
 _MAX_SHARED = 60

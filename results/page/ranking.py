@@ -13,10 +13,10 @@ from typing import NamedTuple
 from labq.spec import Job, Outcome, Plan
 from labq.states import State
 from labq.values import Value
-from results.aggregate import AVERAGE, Cell, Point, Row, identity, summarize
-from results.display import NumberStyle, main_metrics, split_params
 from results.logs import shorten
 from results.page.charts import is_drawable
+from results.tables.aggregate import AVERAGE, Cell, Point, Row, identity, summarize
+from results.tables.display import NumberStyle, main_metrics, split_params
 
 MAX_ROWS = 1000
 MAX_DATASET_ROWS = 200

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from results.metrics.patterns import Pattern
 from results.page.charts import is_drawable
-from results.patterns import Pattern
 
 MAX_NAMES = 40
 MAX_SAMPLES = 240

@@ -9,8 +9,8 @@ from contextlib import suppress
 
 from labq.search import Pruning
 from labq.spec import Metric
-from results.metric_files import as_number
-from results.patterns import Pattern
+from results.metrics.files import as_number
+from results.metrics.patterns import Pattern
 from results.rundir import AttemptDir
 
 _CHUNK_BYTES = 1 << 20

@@ -9,12 +9,12 @@ from typing import Any
 from labq.search import Pruning
 from labq.spec import Metric, Outcome, Plan
 from labq.states import State
-from results.aggregate import mean
 from results.rundir import RunDir
 from results.search.curves import Curve
 from results.search.library import load_optuna
 from results.search.rungs import Mark, add_mark, read_marks
 from results.search.trials import Trial
+from results.tables.aggregate import mean
 
 
 class Pruner:

@@ -20,7 +20,7 @@ from results.search.pruning import Pruner
 from results.search.sampling import Lesson, next_points
 from results.search.trials import Trial, as_loss, trials_of
 from results.summing import Summing
-from results.tables import Brief
+from results.tables.stored import Brief
 from results.view import RunView
 
 _PRUNE_EVERY_S = 0.1

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from labq.spec import Job, Outcome, Plan
 from labq.states import State
-from results.aggregate import Cell, summarize
 from results.search.space import Point, key_of
+from results.tables.aggregate import Cell, summarize
 
 _WAITING = Outcome()
 

@@ -17,7 +17,7 @@ import webdataset
 from labq.data import RecordedDataset, decode_frame
 from labq.errors import BadInput
 from labq.recording.frames import encode_frame
-from results.dataset import Dataset, Lister
+from results.recording.dataset import Dataset, Lister
 from tests.recordings import keys_of, public_files, shard_members
 
 both_formats = pytest.mark.parametrize("format", ["files", "tar"])

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from labq.errors import BadInput
-from producers.planning import plan_document
+from producers.planning.grid import plan_document
 from producers.recording.config import load_config
 from tests.jobs import states
 from tests.nvml.machine import Machine

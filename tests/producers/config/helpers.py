@@ -5,7 +5,7 @@ import pytest
 
 from labq.commands import Places, render_argv, render_config, render_kwargs
 from labq.errors import BadInput
-from producers.planning import plan_grid
+from producers.planning.grid import plan_grid
 
 RUN = "command: python train.py {args}\n"
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from labq.spec import Mail, Policy, Resources
-from producers.planning import plan_command, plan_function, plan_grid
+from producers.planning.grid import plan_command, plan_function, plan_grid
 from tests.producers.config.helpers import RUN, arguments, keywords, plan, refusal
 
 

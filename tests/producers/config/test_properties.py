@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 from labq.errors import BadInput
-from producers.planning import plan_grid
+from producers.planning.grid import plan_grid
 from tests.producers.config.helpers import arguments, config_files, keywords, plan
 
 quick = settings(max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck))

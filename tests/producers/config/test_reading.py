@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from labq.errors import BadInput
-from producers.planning import plan_grid
+from producers.planning.grid import plan_grid
 from tests.producers.config.helpers import RUN, arguments, keywords, plan, refusal
 
 PLAIN = RUN + "grid:\n  who: [Zoë, b]\nseeds: [1]\n"

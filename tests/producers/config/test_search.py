@@ -4,7 +4,7 @@ import pytest
 
 from labq.errors import BadInput
 from labq.spec import Plan
-from producers.start import start
+from producers.submitting.start import start
 from tests.producers.config.helpers import RUN, arguments, plan, refusal
 
 SPACE = "{lr: {log: [1e-5, 1e-1]}, dropout: {uniform: [0, 0.5]}, layers: {int: [1, 4]}, act: [relu, gelu]}"

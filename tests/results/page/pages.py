@@ -13,9 +13,9 @@ from labq.search import Dimension, Search
 from labq.spec import Job, Outcome
 from labq.states import State
 from labq.values import Value
-from results.dataset import Dataset
 from results.kinds import summing_of
 from results.page.writer import PageWriter
+from results.recording.dataset import Dataset
 from results.rundir import RunDir
 from results.view import RunView
 from tests.results.sweeps import Sweep

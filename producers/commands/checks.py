@@ -1,0 +1,191 @@
+"""What `labq doctor` looks at. A finding that is not `ok` has a remedy."""
+
+from __future__ import annotations
+
+import os
+import platform
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import redis
+from kombu.exceptions import KombuError
+
+import labq
+from broker import cluster
+from broker.app import make_app
+from broker.health import redis_risks
+from broker.hosts import Host
+from broker.ledger import Ledger
+from labq.errors import LabqError, NoBroker
+from labq.spec import Json, Mail
+from results.mail.smtp import MailError, probe
+
+OK, WARN, FAIL = "ok", "warn", "FAIL"
+
+_REPLY_S = 10
+_LEAST_SHARED_MEMORY = 1 << 30
+_START_WORKER = "Start one on each host with `celery -A workers worker -Q {}`."
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a run from here would ask of the cluster."""
+
+    output: Path
+    python: str
+    queue: str | None = None
+    mail: Mail | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    grade: str
+    subject: str
+    text: str
+    remedy: str = ""
+
+
+def examine(needs: Needs) -> Iterator[Finding]:
+    """The first finding says whether Redis is within reach."""
+    try:
+        ledger = cluster.connect()
+        ledger.hosts()  # runs the ledger's script
+    except NoBroker as error:
+        yield _from_message(FAIL, "Redis", str(error))
+    else:
+        yield Finding(OK, "Redis", f"reached {cluster.name()}.")
+        yield from (_from_message(grade, "Redis", text) for grade, text in _redis(ledger))
+        yield from _workers(ledger, needs)
+        yield from _consumers(ledger)
+    yield _mail(needs.mail)
+
+
+def _from_message(grade: str, subject: str, message: str, remedy: str = "") -> Finding:
+    """labq's errors end with their remedy."""
+    cause, stop, rest = message.partition(". ")
+    return Finding(grade, subject, cause + stop.strip(), rest or remedy)
+
+
+def _redis(ledger: Ledger) -> list[tuple[str, str]]:
+    if (risks := redis_risks(ledger)) is None:
+        return [(WARN, "its settings may not be read. Allow +info, or see that it has `appendonly yes`.")]
+    return [(FAIL, risk) for risk in risks] or [(OK, "it persists each change, and evicts nothing.")]
+
+
+def _workers(ledger: Ledger, needs: Needs) -> Iterator[Finding]:
+    try:
+        hosts = cluster.local_workers(ledger) if cluster.is_local() else ledger.hosts()
+    except LabqError as error:
+        yield Finding(FAIL, "workers", str(error), "Mend what its log names.")
+        return
+    if not any(not host.stopping and (not needs.queue or host.serves(needs.queue)) for host in hosts):
+        text = f"none serves queue {needs.queue}." if needs.queue else "none takes work."
+        yield Finding(FAIL, "workers", text, _START_WORKER.format(needs.queue or "gpu"))
+    # Made as a run directory is, so that it gets the same rights.
+    parent = next(folder for folder in (needs.output, *needs.output.parents) if os.path.exists(folder))
+    folder = parent / f".labq-doctor-{secrets.token_hex(4)}"
+    try:
+        folder.mkdir()
+    except OSError as error:
+        yield Finding(FAIL, "output", f"cannot write in {parent}: {error.strerror}.", "Set `output` to another folder.")
+    is_made = os.path.exists(folder)
+    try:
+        reports = _ask(ledger, hosts, folder, needs.python) if hosts else {}
+    except (KombuError, redis.RedisError) as error:
+        remedy = "Allow this Redis user Celery's keys and channels, as in docs/security.md."
+        yield Finding(FAIL, "workers", f"they cannot be asked ({error}).", remedy)
+        return
+    finally:
+        with suppress(OSError):
+            folder.rmdir()
+    for host in hosts:
+        yield from examine_worker(host, reports.get(host.id), needs, output_exists=is_made)
+
+
+def _ask(ledger: Ledger, hosts: Sequence[Host], folder: Path, python: str) -> dict[str, Json]:
+    with make_app(ledger.url) as app:
+        asked = {"folder": str(folder), "python": python}
+        replies = app.control.broadcast("labq_checkup", asked, reply=True, limit=len(hosts), timeout=_REPLY_S)
+    return {report["worker"]: report for reply in replies for report in reply.values() if "worker" in report}
+
+
+def examine_worker(host: Host, report: Json | None, needs: Needs, *, output_exists: bool = True) -> Iterator[Finding]:
+    subject = f"worker {host.id.rpartition(':')[0]}"
+    if not report:
+        remedy = "Read its log. Restart it if it hangs, or runs another release of labq."
+        yield Finding(FAIL, subject, f"it did not answer within {_REPLY_S} s.", remedy)
+        return
+    faults = [*_card_faults(host), *_host_faults(report, needs, output_exists)]
+    yield from (Finding(grade, subject, text, remedy) for grade, text, remedy in faults)
+    if not any(grade == FAIL for grade, _, _ in faults):
+        facts = [f"labq {report['version']}", f"Python {report['python_version']}"]
+        facts.append(f"{len(host.cards)} GPU{'s' * (len(host.cards) > 1)}" if host.cards else "no GPU")
+        if "shared_memory" in report:
+            facts.append(f"{report['shared_memory'] / 2**30:.1f} GiB of shared memory")
+        yield Finding(OK, subject, ", ".join([*facts, *[f"may write in {needs.output}"] * output_exists]) + ".")
+
+
+def _card_faults(host: Host) -> Iterator[tuple[str, str, str]]:
+    for card in host.cards:
+        if card.unusable:
+            remedy = f"It gets no job until that ends. See `nvidia-smi -i {card.index}` on {host.name}."
+            yield WARN if "busy" in card.unusable else FAIL, f"GPU {card.index} {card.unusable}.", remedy
+
+
+def _host_faults(report: Json, needs: Needs, output_exists: bool) -> Iterator[tuple[str, str, str]]:
+    if report["version"] != labq.__version__:
+        text = f"it runs labq {report['version']}, and this is {labq.__version__}."
+        yield FAIL, text, "Install the same release on every host, and restart the worker."
+    if (size := report.get("shared_memory", _LEAST_SHARED_MEMORY)) < _LEAST_SHARED_MEMORY:
+        text = f"/dev/shm has {size / 2**20:.0f} MiB, too little for DataLoader workers and NCCL."
+        yield WARN, text, "Give its container `shm_size: 8gb`, or `mount -o remount,size=8G /dev/shm`."
+    if "sees" not in report:
+        yield FAIL, f"looking for {needs.output} and {needs.python} hangs.", "Check that host's network mounts."
+        return
+    if not report["has_python"]:
+        yield FAIL, f"it has no {needs.python}.", "Put the environment at that path on every host, or set `python`."
+    elif report["python_version"].split(".")[:2] != list(platform.python_version_tuple()[:2]):
+        text = f"it runs under Python {report['python_version']}, and this command under {platform.python_version()}."
+        yield WARN, text, f"Jobs use {needs.python}: see that it is the same environment there."
+    if output_exists and not report["sees"]:
+        yield FAIL, f"it cannot see {needs.output}.", "Mount it at that path, or set `output` to a shared folder."
+    elif output_exists and not report["may_write"]:
+        text = f"it may not write in new folders of {needs.output}."
+        yield FAIL, text, "Give its user write access: a common group, `chmod g+ws` there and `umask 002`."
+
+
+def _consumers(ledger: Ledger) -> Iterator[Finding]:
+    consumers = ledger.consumers()
+    standing = sorted({id.partition(":")[0] for id in consumers if not id.endswith(":on-demand")})
+    remedy = "Run `python -m results` on a host that may write in the output directory."
+    unheld = [
+        entry.label
+        for run in ledger.open_runs()
+        if (at := ledger.standing(run)) and not at.held and at.age_s > ledger.lease_s and (entry := ledger.entry(run))
+    ]
+    if unheld:
+        yield Finding(FAIL, "consumer", f"none writes the tables of {', '.join(unheld)}.", remedy)
+    elif standing:
+        yield Finding(OK, "consumer", f"running on {', '.join(standing)}.")
+    elif cluster.is_local():
+        yield Finding(OK, "consumer", "it starts with a run.")
+    else:
+        yield Finding(WARN, "consumer", "none stands by, so a run's tables and mail need its submitter's host.", remedy)
+
+
+def _mail(mail: Mail | None) -> Finding:
+    if not (mail and mail.host) and not os.environ.get("LABQ_SMTP_HOST"):
+        if cluster.is_local() and not mail:
+            return Finding(OK, "mail", "no server is set, and none is needed.")
+        text = "LABQ_SMTP_HOST is not set here, so no server was tried."
+        if cluster.is_local():
+            return Finding(FAIL, "mail", text, "Set it, or `mail.host` in the config.")
+        return Finding(WARN if mail else OK, "mail", text, "To try the consumer's, run this with its environment.")
+    try:
+        server = probe(mail or Mail(["doctor@localhost"]), os.environ)
+    except MailError as error:
+        return _from_message(FAIL, "mail", str(error), "Check the server's host and port, and that it is up.")
+    return Finding(OK, "mail", f"{server} answers" + (" and accepts the login." if server.username else "."))

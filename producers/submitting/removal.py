@@ -1,0 +1,69 @@
+"""Emptying a submission's `remove_dirs` before a fresh run, unless a live run is using them."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from broker import settings
+from broker.ledger import Ledger
+from labq.errors import BadInput, MachineFault
+from labq.spec import Plan
+from producers.submission import Submission
+from results.rundir import RunDir
+from results.tables.dept import Layout
+
+
+def holds(folder: Path, path: Path) -> bool:
+    """Whether `path` is `folder` or lies in it, or is reached through a link that lies in it."""
+    real, steps = os.path.realpath(folder), (path.absolute(), *path.absolute().parents)
+    # Each step as the entry that it is in its own folder, which may be a link.
+    entries = (Path(os.path.normpath(Path(os.path.realpath(step.parent), step.name))) for step in steps)
+    return any(place.is_relative_to(real) for place in (Path(os.path.realpath(path)), *entries))
+
+
+def check_unowned(submission: Submission, ledger: Ledger, own: RunDir | None = None) -> None:
+    if not submission.remove_dirs:
+        return
+    for run, plan in _live_runs(submission.output, ledger):
+        layout = Layout.of(plan)
+        written = [Path(layout.root), Path(layout.result)] if layout else []
+        for folder in submission.remove_dirs if run != own else ():
+            is_inside = any(holds(folder, path) for path in (run.path, Path(plan.source), *written))
+            if is_inside or (layout and holds(Path(layout.root), folder)):
+                raise BadInput(
+                    f"output.remove_dirs: {folder} is in use by {run.path}, which is still running. "
+                    f"Wait for it, stop it with `labq cancel {run.path}`, or give this run another folder."
+                )
+
+
+def remove_dirs(submission: Submission, ledger: Ledger, run: RunDir) -> None:
+    """Call once `run` has its heartbeat: then, of two runs that start together, at least one sees the other."""
+    check_unowned(submission, ledger, run)
+    for folder in filter(os.path.isdir, submission.remove_dirs):
+        try:
+            for entry in list(folder.iterdir()):  # the folder itself stays, as it may be a link or a mount
+                if entry.is_dir() and not entry.is_symlink():
+                    shutil.rmtree(entry)
+                else:
+                    entry.unlink()
+        except OSError as error:
+            raise MachineFault(f"Cannot empty {folder}: {error}. Mend that and submit again.") from None
+        run.note(f"emptied {folder}")
+
+
+def _live_runs(output: Path, ledger: Ledger) -> Iterator[tuple[RunDir, Plan]]:
+    """Those of this cluster wherever they are, and those under `output` in whichever cluster."""
+    for run_id in ledger.open_runs():
+        standing, entry = ledger.standing(run_id), ledger.entry(run_id)
+        if standing and entry and not standing.done:
+            yield RunDir(entry.dir), entry.plan
+    for run in RunDir.under(output):
+        with suppress(FileNotFoundError, PermissionError):
+            if run.living_in(settings.lease_s()):
+                with open(run.plan_file, "rb") as file:
+                    yield run, Plan.from_json(json.loads(file.readline()))

@@ -1,0 +1,219 @@
+"""Opening a run again, to run what has not succeeded. The run directory is enough: Redis may have been wiped."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+from broker import cluster, settings
+from labq.errors import BadInput, MachineFault
+from labq.files import sharing
+from labq.spec import Job, Json, Outcome, Plan
+from labq.states import TARGET_MET, State
+from producers.config import Document, load
+from producers.config.common import literal_secrets
+from producers.config.overrides import override
+from producers.handle import Run
+from producers.planning.grid import plan_document
+from producers.planning.search import carry_over
+from producers.recording.planning import plan_recording
+from producers.slurm.attached import attach
+from producers.source.provenance import describe
+from producers.source.snapshot import Snapshot, freeze
+from producers.submission import Done, Submission
+from producers.submitting.matching import match
+from producers.submitting.start import Say, check_source, enter, reach_cluster, store
+from results.metrics.scoring import definitions_of, score
+from results.rundir import RunDir
+from results.view import RunView
+
+# By `Plan.kind`. Each takes a loaded config and `check_files`.
+_PLANNERS: dict[str, Callable[..., Submission]] = {
+    "grid": plan_document,
+    "record": plan_recording,
+    "train": partial(plan_document, kind="train"),
+}
+
+
+def replan(run: RunDir, overrides: Sequence[str], *, check_files: bool) -> Submission:
+    """Plan a run's own config.yaml. The passwords that it lacks come from the config that it was made from."""
+    stored = load(run.config, is_stored=True)
+    root, path, saved = stored.root, None, None
+    with suppress(BadInput):
+        if spelt := run.read_info()["config"]:
+            original = load(spelt)
+            path, saved = original.path, original.as_saved
+            for key in literal_secrets(original.root):
+                if (secret := original.find(key)) and _takes(stored, original, key):
+                    root = root.put(key, secret)
+    document = Document(override(root, overrides), path or stored.path, saved)
+    return _PLANNERS[run.read_plan()[0].kind](document, check_files=check_files)
+
+
+def _takes(stored: Document, original: Document, key: tuple[str, str]) -> bool:
+    """A mail password goes only to the server that it was meant for."""
+    if key[0] == "env":
+        return stored.find(key) is not None
+    hosts = [node and node.value() for node in (each.find(["mail", "host"]) for each in (stored, original))]
+    return hosts[0] is not None and hosts[0] == hosts[1]
+
+
+class _Revision:
+    """A run's past under a new plan."""
+
+    def __init__(self, view: RunView, submission: Submission, *, resnapshot: bool) -> None:
+        submission = carry_over(view, submission)
+        self.view, old, plan = view, view.plan, submission.plan
+        if not resnapshot:
+            plan = replace(plan, source=old.source, frozen=old.frozen)
+        matched = match(old, view.jobs, view.run.read_retired(), plan, submission.jobs)
+        self.submission, self.retired = replace(submission, plan=plan, jobs=matched.jobs), matched.retired
+        self._definitions = _definitions(plan)
+        changed = any(self._definitions.get(name, digest) != digest for name, digest in _definitions(old).items())
+        # With the same code and a new way to sum it up, a job that exited 0 would only say the same again.
+        self._keeps_exit_0 = not resnapshot and (changed or (old.goal, old.harmonic) != (plan.goal, plan.harmonic))
+        self._has_new_target = (old.search and old.search.target) != (plan.search and plan.search.target)
+        self._past = {job.name: self._stored(job) for job in matched.jobs}
+        self.trust(None)
+
+    def trust(self, done: Done | None) -> None:
+        """Decide each job's outcome: by what a destination holds, or else by the run's own record."""
+        self._done = done
+        self.outcomes = {job.name: self._revise(job, self._past[job.name]) for job in self.submission.jobs}
+
+    def _stored(self, job: Job) -> Outcome:
+        return self.view.outcomes.get(job.name) or self.view.run.job(job.name).stored_outcome()
+
+    def _revise(self, job: Job, outcome: Outcome) -> Outcome:
+        if self._done is not None:
+            if (metrics := self._done.get(job.name)) is None:
+                return Outcome(attempts=outcome.attempts)
+            return outcome if outcome.state.is_good else Outcome(State.SUCCEEDED, outcome.attempts, metrics)
+        if self._has_new_target and outcome.cause == TARGET_MET:
+            return Outcome(attempts=outcome.attempts)
+        exited_0 = outcome.state.is_final and outcome.exit_code == 0 and outcome.scored is not None
+        if exited_0 and outcome.scored != self._definitions[job.stage]:
+            outcome = score(self.view.run, self.submission.plan, job, outcome)
+        return (
+            outcome
+            if outcome.state.is_good or (exited_0 and self._keeps_exit_0)
+            else Outcome(attempts=outcome.attempts)
+        )
+
+    def to_run(self) -> list[Job]:
+        return [job for job in self.submission.jobs if not self.outcomes[job.name].state.is_final]
+
+    def entries(self) -> Iterator[tuple[Job, Outcome]]:
+        """Call once the run is open again. Jobs of a live run may have ended meanwhile, under the old plan."""
+        assert self.view.ledger
+        self.view.ledger.drop_jobs(self.view.id, [job.name for job in self.retired])
+        latest = self.view.ledger.changes(self.view.id, 0)[1]
+        if self._done is not None:  # the ledger never runs a job again that it knows to have succeeded
+            undone = [name for name, now in latest.items() if now.state.is_good and name not in self._done]
+            self.view.ledger.drop_jobs(self.view.id, undone)
+        if self._has_new_target:  # nor one that is pruned
+            self.view.ledger.drop_jobs(self.view.id, [name for name, now in latest.items() if now.cause == TARGET_MET])
+        for job in self.submission.jobs:
+            now = latest.get(job.name, self._past[job.name])
+            yield job, self.outcomes[job.name] if now == self._past[job.name] else self._revise(job, now)
+
+
+def _definitions(plan: Plan) -> dict[str, str]:
+    return {name: definitions_of(stage) for name, stage in plan.stages.items()}
+
+
+def preview(run: RunDir, submission: Submission, say: Say, *, resnapshot: bool) -> tuple[Plan, list[Job]]:
+    """The jobs that a resume would run."""
+    view = RunView(run, None)
+    view.refresh()
+    revision = _Revision(view, submission, resnapshot=resnapshot)
+    if destination := submission.destination:
+        destination.check(run, try_code=False)
+        revision.trust(destination.survey(say))
+    return revision.submission.plan, revision.to_run()
+
+
+def resume(run: RunDir, submission: Submission, say: Say, *, resnapshot: bool = False) -> Run:
+    snapshot = check_source(submission) if resnapshot else None
+    if destination := submission.destination:
+        destination.check(run, try_code=resnapshot)
+    ledger, submission = reach_cluster(submission, say)
+    try:
+        with sharing(run.path), run.lock():
+            view = RunView(run, ledger)
+            view.refresh()
+            _check_ownership(view, resnapshot)
+            revision = _Revision(view, submission, resnapshot=resnapshot)
+            if destination:
+                revision.trust(destination.claim(run, say, is_new=False))
+            info = _freeze_again(view, snapshot, submission.plan) if resnapshot else view.info
+            run.write_retired([*revision.retired, *view.jobs])  # a kill before the next line forgets no name
+            store(run, revision.submission)
+            run.write_retired(revision.retired)
+            for mark in (run.finished, run.abort):
+                mark.unlink(missing_ok=True)
+            news = f"{len(revision.to_run()):,} of {len(revision.submission.jobs):,} jobs to run"
+            if (search := submission.plan.search) and search.grows:
+                news += f", and new points until there are {search.points:,}"
+            run.note(f"resumed in {cluster.name()}: {news}")
+            enter(ledger, run, info, revision.submission, revision.entries)
+            attach(run, submission.slurm, was_live=bool(view.standing and view.standing.phase != "finished"))
+    except OSError as error:
+        raise MachineFault(f"Cannot write {run.path}: {error}. Mend that and resume again.") from None
+    say(f"Resuming: {news}.")
+    return Run(run, ledger)
+
+
+def _check_ownership(view: RunView, resnapshot: bool) -> None:
+    is_live = view.standing is not None and not view.standing.done
+    if not is_live and (other := view.run.living_in(settings.lease_s())) not in (None, cluster.name()):
+        raise BadInput(
+            f"{view.run.path} is running in {other}. Resume it there, or wait {settings.lease_s():g} s after it stops."
+        )
+    if is_live and resnapshot:
+        raise BadInput(f"Jobs are still using the frozen source. `labq cancel {view.run.number}`, then resume again.")
+    if is_live and view.ledger and (entry := view.ledger.entry(view.id)) and not _is_same(entry.dir, view.run.path):
+        raise BadInput(f"{view.run.path} is a copy of {entry.dir}, which is still running. Resume that one, or wait.")
+
+
+def _is_same(first: Path, second: Path) -> bool:
+    return not first.exists() or first.samefile(second)
+
+
+def _freeze_again(view: RunView, snapshot: Snapshot | None, plan: Plan) -> Json:
+    """Put a new src/ in place. The old one stays beside it, as results.csv names the source that each job ran."""
+    run, digest, carried = view.run, None, []
+    if snapshot:
+        fresh = run.path / ".src.partial"
+        shutil.rmtree(fresh, ignore_errors=True)
+        digest = freeze(snapshot, fresh)
+        if run.src.exists():
+            earlier = [run.src / place for place in view.info.get("_carried", ())]
+            moved = _carry_over(run.src, fresh, run.info.stat().st_mtime, earlier)
+            carried = [str(path.relative_to(run.src)) for path in moved]
+            names = (run.path / f"src-{view.info['source_digest']}{f'-{n}' if n else ''}" for n in count())
+            run.src.rename(next(name for name in names if not name.exists()))
+        fresh.rename(run.src)
+    info = {**view.info, "source": plan.source, "source_digest": digest, **describe(Path(plan.source), plan.python)}
+    run.write_info({**info, "_carried": carried})
+    run.note(f"froze the source again, as {digest}")
+    return info
+
+
+def _carry_over(old: Path, new: Path, frozen_at: float, earlier: Sequence[Path]) -> Iterator[Path]:
+    """Move what jobs wrote into their working directory, or an `earlier` one, since later jobs may read it."""
+    for entry in list(old.iterdir()):
+        twin = new / entry.name
+        if not os.path.lexists(twin):
+            is_theirs = entry.lstat().st_mtime > frozen_at or any(map(entry.is_relative_to, earlier))
+            if is_theirs and entry.name != "__pycache__":
+                entry.rename(twin)
+                yield entry
+        elif all(path.is_dir() and not path.is_symlink() for path in (entry, twin)):
+            yield from _carry_over(entry, twin, frozen_at, earlier)

@@ -1,0 +1,139 @@
+"""From a submission to a live run: check, create the run directory, and enter the jobs in the ledger."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+import socket
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import labq
+from broker import cluster, ondemand, settings
+from broker.health import redis_warnings
+from broker.ledger import Ledger, RunEntry, Secrets
+from labq.commands import render_argv
+from labq.errors import BadInput, MachineFault
+from labq.files import sharing, write_text
+from labq.spec import Job, Json, Outcome
+from labq.states import State
+from producers.handle import Run
+from producers.slurm.attached import attach
+from producers.source.provenance import describe
+from producers.source.snapshot import Snapshot, check_arguments, freeze, survey
+from producers.submission import Submission
+from producers.submitting.placement import fit_to_local
+from producers.submitting.removal import check_unowned, remove_dirs
+from results.rundir import RunDir
+
+Say = Callable[[str], None]
+
+_COMMANDS_CHECKED = 200
+
+
+def check_source(submission: Submission) -> Snapshot | None:
+    """See what would be frozen, and that the jobs would find their files there."""
+    plan = submission.plan
+    if not plan.frozen:
+        return None
+    snapshot = survey(Path(plan.source), submission.snapshot, submission.output)
+    run = RunDir(submission.output / "run")
+    commands = [job for job in submission.jobs if plan.stages[job.stage].command]
+    # Evenly spread, as each check asks the file system, and a large grid's commands are much alike.
+    sample = commands[:: max(1, len(commands) // _COMMANDS_CHECKED)] + commands[-1:]
+    words = {word: None for job in sample for word in render_argv(plan, job, run.places(plan, job))}
+    check_arguments(snapshot, list(words))
+    return snapshot
+
+
+def reach_cluster(submission: Submission, say: Say) -> tuple[Ledger, Submission]:
+    """Connect, start what is missing, and fit the plan to the local cluster."""
+    if submission.faults:
+        raise BadInput("\n".join(submission.faults))
+    for note in submission.notes:
+        say(note)
+    if submission.slurm:
+        submission.slurm.check()
+    ledger = cluster.connect()
+    for warning in redis_warnings(ledger):
+        say(warning)
+    if not ledger.consumers():
+        ondemand.consumer().ensure()
+    if cluster.is_local():
+        submission = replace(submission, plan=fit_to_local(submission.plan, cluster.local_workers(ledger), say))
+    return ledger, submission
+
+
+def start(submission: Submission, say: Say) -> Run:
+    snapshot = check_source(submission)
+    if destination := submission.destination:
+        destination.check(None, try_code=True)
+    ledger, submission = reach_cluster(submission, say)
+    check_unowned(submission, ledger)
+    with sharing(submission.output):
+        return _create(submission, snapshot, ledger, say)
+
+
+def _create(submission: Submission, snapshot: Snapshot | None, ledger: Ledger, say: Say) -> Run:
+    destination = submission.destination
+    try:
+        run = RunDir.create(submission.output, submission.plan.name)
+    except OSError as error:
+        raise BadInput(
+            f"Cannot create a run directory in {submission.output}: {error.strerror}. Set `output` to another folder."
+        ) from None
+    try:
+        info = {
+            "id": secrets.token_hex(6),
+            "name": submission.plan.name,
+            "user": settings.user(),
+            "host": socket.gethostname(),
+            "created": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+            "labq": labq.__version__,
+            "config": submission.config_path and str(submission.config_path),
+            "source": submission.plan.source,
+            "source_digest": snapshot and freeze(snapshot, run.src),
+            **describe(Path(submission.plan.source), submission.plan.python),
+        }
+        store(run, submission)
+        run.write_info(info)
+        remove_dirs(submission, ledger, run)
+        done = destination.claim(run, say, is_new=True) if destination else {}
+        run.note(f"submitted {len(submission.jobs):,} jobs to {cluster.name()}")
+    except BaseException as error:
+        shutil.rmtree(run.path, ignore_errors=True)
+        if isinstance(error, OSError):
+            raise MachineFault(f"Cannot write {run.path}: {error}. Mend that and submit again.") from None
+        raise
+    if done:
+        say(f"Resuming: {len(submission.jobs) - len(done):,} of {len(submission.jobs):,} jobs to run.")
+    past = {name: Outcome(State.SUCCEEDED, metrics=metrics) for name, metrics in done.items()}
+    with run.lock():
+        enter(ledger, run, info, submission, lambda: ((job, past.get(job.name, Outcome())) for job in submission.jobs))
+    attach(run, submission.slurm)
+    return Run(run, ledger)
+
+
+def store(run: RunDir, submission: Submission) -> None:
+    write_text(run.config, submission.config_text)
+    run.write_plan(submission.plan, submission.jobs)
+    run.beat(cluster.name())
+
+
+def enter(
+    ledger: Ledger, run: RunDir, info: Json, submission: Submission, jobs: Callable[[], Iterable[tuple[Job, Outcome]]]
+) -> None:
+    """Open the run in the ledger, and then ask `jobs` what to put there."""
+    hidden = Secrets(submission.env, dict(os.environ) if cluster.is_local() else None, submission.mail)
+    label = f"{info['user']}-{run.path.name}"
+    ledger.open(RunEntry(info["id"], label, run.path, submission.plan, info["source_digest"], hidden))
+    try:
+        ledger.put_jobs(info["id"], jobs())
+    except KeyboardInterrupt:
+        ledger.cancel_run(info["id"], "it was interrupted while being submitted")
+        ledger.seal(info["id"])
+        raise
+    ledger.seal(info["id"])

@@ -1,0 +1,159 @@
+"""Waiting for a run in a terminal: progress and failures on stderr, and the closing table on stdout."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from textwrap import indent
+from typing import TextIO
+
+from broker import settings
+from broker.ledger import Ledger
+from labq.errors import ExitCode, NoBroker
+from labq.spec import MAIN_STAGE, Outcome
+from labq.states import State
+from producers.handle import follow
+from producers.submitting.placement import why_waiting
+from producers.terminal.tailing import Echo
+from producers.terminal.text import say, short_path
+from results import gpu_use
+from results.kinds import summing_of
+from results.logs import tail
+from results.outputs import spell_counts
+from results.summing import Summing
+from results.tables.display import spell_seconds
+from results.view import RunView
+
+_PLAIN_EVERY_S = 10  # between progress lines in a pipe
+_EXPLAIN_EVERY_S = 2
+_MAX_CAUSES = 10
+
+
+class _Bar:
+    def __init__(self) -> None:
+        from rich.console import Console  # only a terminal waits for this import
+        from rich.progress import BarColumn, Progress, TextColumn
+
+        columns = BarColumn(bar_width=20), TextColumn("{task.description}", markup=False)
+        self._progress = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+        self._task = self._progress.add_task("", total=None)
+        self.start, self.stop = self._progress.start, self._progress.stop
+
+    def show(self, line: str, ended: int, total: int) -> None:
+        self._progress.update(self._task, description=line, completed=ended, total=total)
+
+
+class Watcher:
+    def __init__(self, view: RunView, ledger: Ledger, *, echo: TextIO | None = None) -> None:
+        """With `echo`, the output of the run's only job goes there, in place of progress and failures."""
+        self._view = view
+        self._stream = echo
+        self._echo: Echo | None = None
+        self._ledger = ledger
+        self._began = self._plain_at = self._explained_at = time.monotonic()
+        self._ended_before: int | None = None
+        self._summing: Summing | None = None
+        self._causes: set[str | None] = set()
+        self._said: set[str] = set()
+        self._bar = _Bar() if sys.stderr.isatty() and not echo else None
+
+    def wait(self) -> ExitCode:
+        """Follow the run to its end. Ctrl-C cancels it."""
+        try:
+            self._follow()
+        except KeyboardInterrupt:
+            self._ledger.cancel_run(self._view.id, f"{settings.user()} interrupted the run")
+            say("Cancelling. Running jobs get their grace; Ctrl-C again stops waiting for them.")
+            self._follow()
+            return ExitCode.INTERRUPTED
+        return ExitCode.OK if all(state.is_good for state in self._view.counts()) else ExitCode.FAILED
+
+    def _follow(self) -> None:
+        if self._bar:
+            self._bar.start()
+        try:
+            for news in follow(self._view, self._ledger):
+                if isinstance(news, NoBroker):
+                    self._say_once({f"{news} Still waiting."})
+                    continue
+                if self._stream:
+                    self._echo = self._echo or Echo(self._view.run.job(self._view.jobs[0].name), self._stream)
+                    self._echo.catch_up()
+                else:
+                    self._show_failures(news)
+                    self._show_progress()
+                with suppress(NoBroker):
+                    self._explain()
+        finally:
+            if self._bar:
+                self._bar.stop()
+
+    def _show_failures(self, moved: Mapping[str, Outcome]) -> None:
+        for name, outcome in moved.items():
+            if outcome.state is State.FAILED and outcome.cause not in self._causes and len(self._causes) < _MAX_CAUSES:
+                self._causes.add(outcome.cause)
+                log = self._view.run.job(name).telling_log(outcome)
+                lines = f"nearest:\n{indent(outcome.hint, '  ')}" if outcome.hint else tail(log, 8)
+                say(f"{name} failed: {outcome.cause}\n" + indent(f"{lines}\nlog: {short_path(log)}".lstrip(), "    "))
+
+    def _show_progress(self) -> None:
+        if not (standing := self._view.standing):
+            return
+        self._summing = summing_of(self._view, self._summing)
+        counts, total = standing.counts, self._summing.planned()
+        ended = sum(count for state, count in counts.items() if state.is_final)
+        ran = counts[State.SUCCEEDED] + counts[State.FAILED] + counts[State.PRUNED]
+        if self._ended_before is None:
+            self._ended_before = ran
+        elapsed = time.monotonic() - self._began
+        shown = {state: counts[state] for state in (State.RUNNING, State.FAILED)}
+        jobs_per_s = max(0, ran - self._ended_before) / elapsed
+        parts = [self._summing.progress(counts, jobs_per_s), spell_counts(shown), f"{spell_seconds(elapsed)} so far"]
+        if ran > self._ended_before and ended < total:
+            parts.append(f"ETA {spell_seconds(elapsed / (ran - self._ended_before) * (total - ended))}")
+        line = ", ".join(filter(None, parts))
+        if self._bar:
+            self._bar.show(line, ended, total)
+        # A log of a night's run gets a line each ten seconds at first, and fewer as it goes on.
+        if not self._bar and time.monotonic() - self._plain_at > max(_PLAIN_EVERY_S, elapsed / 20):
+            self._plain_at = time.monotonic()
+            say(line)
+
+    def _explain(self) -> None:
+        if time.monotonic() - self._explained_at > _EXPLAIN_EVERY_S:
+            reasons = why_waiting(self._view, self._ledger)
+            waits = {f"Waiting{f' ({s})' * (s != MAIN_STAGE)}: {why}." for s, why in reasons.items()}
+            bars = self._view.standing.bars.values() if self._view.standing else ()
+            self._say_once(waits or {f"{why}." for why in bars})
+            self._explained_at = time.monotonic()
+
+    def _say_once(self, lines: set[str]) -> None:
+        for line in sorted(lines - self._said):
+            say(line)
+        self._said = lines
+
+
+def sum_up(view: RunView, *, table: bool = True) -> None:
+    counts, run = view.counts(), view.run
+    if table and (shown := summing_of(view).table()):
+        print(shown.as_text(), flush=True)
+    causes = Counter(outcome.cause for outcome in view.outcomes.values() if outcome.state is State.FAILED)
+    for cause, count in causes.most_common(_MAX_CAUSES):
+        say(f"{count:,} failed: {cause}")
+    for why in view.standing.bars.values() if view.standing else ():
+        say(f"{why}.")
+    if view.standing and view.standing.cancelled:
+        say(f"Cancelled: {view.standing.cancelled}.")
+    if view.standing and view.standing.remarks:
+        say(view.standing.remarks[0].upper() + view.standing.remarks[1:])
+    for remark in gpu_use.remarks(view):
+        say(remark)
+    took = f" in {spell_seconds(view.standing.age_s)}" if view.standing else ""
+    say(f"{spell_counts(counts)}{took}. Table: {short_path(run.summary_csv)}")
+    if causes:
+        say(f"Errors: {short_path(run.error_file)}")
+    if not all(state.is_good for state in counts):
+        say(f"To run the rest: labq resume {short_path(run.path, quoted=True)}")

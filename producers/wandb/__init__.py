@@ -1,5 +1,0 @@
-"""Weights & Biases sweep files, translated into a plan (see docs/wandb.md)."""
-
-from producers.wandb.translation import is_wandb, plan_wandb
-
-__all__ = ["is_wandb", "plan_wandb"]

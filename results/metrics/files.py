@@ -1,0 +1,210 @@
+"""Reading the numbers under one key from a JSON, JSON Lines or CSV file that a job wrote."""
+
+from __future__ import annotations
+
+import ast
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from results.logs import shorten
+from results.metrics.patterns import whole_number
+
+MAX_DOCUMENT_CHARS = 1 << 25  # a JSON document is parsed whole; JSON Lines and CSV have this limit for each line
+
+_HEAD_LINES = 200  # where a header, and the keys to suggest, are sought
+_MAX_LITERAL_CHARS = 1 << 20
+_SCALAR = re.compile(r"(?<=: )(?:(?:np\.\w+|tensor)\(([^(),\[]+)[^()]*\)|(-?inf|nan))(?=[,}])")  # as `repr` has them
+_DELIMITERS = ",;\t|"
+_BLANKS = {"", "-", "--", "na", "n/a", "#n/a", "<na>", "null", "none"}
+_DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+(?:[eE][-+]?[0-9]+)?\s*%?")
+_AMBIGUOUS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}\s*%?")
+_SPACE = re.compile(r"\s*")
+_DECODER = json.JSONDecoder(parse_int=float, strict=False)
+
+
+class Unreadable(Exception):
+    """`problem` continues a sentence about the file and is the same for alike files; `detail` is this file's."""
+
+    def __init__(self, problem: str, detail: str) -> None:
+        super().__init__(problem, detail)
+        self.problem, self.detail = problem, shorten(detail, 200)
+
+
+def numbers_in(path: Path, key: str, start: int = 0) -> Iterator[float]:
+    """The numbers under `key`, in the file's order, from byte `start` on. Empty cells and nulls are passed over."""
+    items: Iterator[Any]
+    if _is_json(path):
+        items = (item for record in json_records(path, start, key) for item in _lookup(record, key))
+    else:
+        items = _column(path, key, start)
+    for item in items:
+        if (number := as_number(item)) is not None:
+            yield number
+        elif item is not None and not (isinstance(item, str) and item.strip().lower() in _BLANKS):
+            shown = json.dumps(item, ensure_ascii=False)
+            raise Unreadable(f"has something other than a number under {key}", f"{key}: {shown}")
+
+
+def keys_in(path: Path) -> list[str]:
+    """The keys that the beginning of a file offers."""
+    if _is_json(path):
+        keys = (key for record in islice(json_records(path), _HEAD_LINES) for key in _dotted_keys(record))
+        return list(dict.fromkeys(islice(keys, 10_000)))
+    rows = (row for delimiter in _DELIMITERS for row in islice(_rows(path, delimiter), 10))
+    return [cell for cell in max(rows, key=len, default=[]) if cell]
+
+
+def as_number(item: Any) -> float | None:
+    if isinstance(item, str):
+        return whole_number(item)
+    return item if isinstance(item, float) else None
+
+
+def json_records(path: Path, start: int = 0, key: str | None = None) -> Iterator[Any]:
+    """The documents of a JSON file, or the lines of a JSON Lines file. Every number in them is a float.
+
+    A line that is whole but invalid is refused if it names `key`: passing over it would give an older number.
+    """
+    has_records, is_lines = False, path.suffix == ".jsonl"
+    with _open(path, start) as file:
+        for line in _lines(file):
+            # A record begins its line. Whatever else there is was torn by a kill, or printed in between.
+            if line.startswith(("{", "[")) or (has_records and line.lstrip().startswith("{")):
+                try:
+                    yield from _documents(line)
+                    has_records = True
+                except (ValueError, RecursionError):
+                    if not has_records and (not is_lines or len(line.strip()) == 1):
+                        break  # one document over several lines
+                    if key and line.rstrip().endswith(("}", "},")) and key.rpartition(".")[2] in line:
+                        raise Unreadable("has a line that is not valid JSON", line) from None
+    if not has_records:
+        yield from _whole_file(path, start)
+
+
+def _whole_file(path: Path, start: int) -> Iterator[Any]:
+    with _open(path, start) as file:
+        text = file.read(MAX_DOCUMENT_CHARS + 1)
+    if len(text) > MAX_DOCUMENT_CHARS:
+        raise Unreadable("is too large to read as one JSON document", "Write the metrics to a file of their own.")
+    try:
+        yield from _documents(text)
+    except json.JSONDecodeError as error:
+        raise Unreadable("is not valid JSON", f"line {error.lineno}, column {error.colno}: {error.msg}") from None
+    except RecursionError:
+        raise Unreadable("is nested too deeply", "Write the metrics to a file of their own.") from None
+
+
+def _documents(text: str) -> list[Any]:
+    """Several, since `json.dump` to a file opened for appending puts one straight after another."""
+    documents, position = [], 0
+    try:
+        while (space := _SPACE.match(text, position)) and space.end() < len(text):
+            document, position = _DECODER.raw_decode(text, space.end())
+            documents.append(document)
+    except json.JSONDecodeError:
+        # What `print(metrics, file=file)` writes, or a loop that leaves a last comma.
+        if len(text) <= _MAX_LITERAL_CHARS and text.rstrip().endswith(("}", "]")):
+            with suppress(ValueError, TypeError, SyntaxError, MemoryError):
+                return [_DECODER.decode(json.dumps(ast.literal_eval(_SCALAR.sub(r'"\1\2"', text.strip()))))]
+        raise
+    return documents
+
+
+def _lookup(node: Any, key: str | None) -> Iterator[Any]:
+    """What a dotted key leads to. A name may hold dots itself, and a list is a series unless the key indexes it."""
+    if isinstance(node, list):
+        index, _, rest = (key or "").partition(".")
+        if re.fullmatch(r"-?[0-9]{1,9}", index) and -len(node) <= int(index) < len(node):
+            yield from _lookup(node[int(index)], rest or None)
+        else:
+            for item in node:
+                yield from _lookup(item, key)
+    elif key is None:
+        yield node
+    elif isinstance(node, dict):
+        if key in node:
+            yield from _lookup(node[key], None)
+        else:
+            for dot in re.finditer(r"\.", key):
+                if key[: dot.start()] in node:
+                    yield from _lookup(node[key[: dot.start()]], key[dot.end() :])
+
+
+def _dotted_keys(node: Any, prefix: str = "", depth: int = 8) -> Iterator[str]:
+    if isinstance(node, dict) and depth:
+        for name, item in node.items():
+            yield from _dotted_keys(item, f"{prefix}{name}.", depth - 1)
+    elif isinstance(node, list) and depth:
+        for item in node[:3] + node[3:][-1:]:
+            yield from _dotted_keys(item, prefix, depth - 1)
+    elif prefix:
+        yield prefix[:-1]
+
+
+def _column(path: Path, key: str, start: int) -> Iterator[str]:
+    """The cells under the heading `key`; or, in a file of `name,value` rows, those beside it."""
+    for delimiter in _DELIMITERS:
+        for position, header in enumerate(islice(_rows(path, delimiter), _HEAD_LINES)):
+            names = header if key in header else [name.lstrip("# ").casefold() for name in header]
+            wanted = key if key in header else key.casefold()
+            if wanted not in names:
+                continue
+            column = names.index(wanted)
+            if column == 0 and len(header) == 2 and whole_number(header[1]) is not None:
+                cells = (row[1] for row in _rows(path, delimiter, start) if len(row) > 1 and row[0] == header[0])
+            else:
+                rows = islice(_rows(path, delimiter, start), 0 if start else position + 1, None)
+                cells = (row[column] for row in rows if _is_data(row, header, column))
+            yield from (_with_decimal_point(cell, key) for cell in cells)
+            return
+
+
+def _is_data(row: list[str], header: list[str], column: int) -> bool:
+    """Not a short row, a comment, or the header that a restarted script wrote again."""
+    return len(row) > column and row[column] != header[column] and not row[0].startswith("#")
+
+
+def _with_decimal_point(cell: str, key: str) -> str:
+    if _AMBIGUOUS.fullmatch(cell):
+        raise Unreadable(
+            f"has a number under {key} that can be read in two ways",
+            f"{key}: {cell}. Write it with a decimal point and no thousands separator.",
+        )
+    return cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell
+
+
+def _rows(path: Path, delimiter: str, start: int = 0) -> Iterator[list[str]]:
+    with _open(path, start) as file:
+        reader = csv.reader(_lines(file), delimiter=delimiter, skipinitialspace=True)
+        try:
+            for row in reader:
+                yield [cell.strip() for cell in row]
+        except csv.Error as error:
+            raise Unreadable("is not valid CSV", f"line {reader.line_num}: {error}") from None
+
+
+def _is_json(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    if suffix in (".json", ".jsonl", ".ndjson", ".csv", ".tsv"):
+        return "json" in suffix
+    with _open(path) as file:
+        return file.read(1000).lstrip().startswith(("{", "["))
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    return iter(lambda: file.readline(MAX_DOCUMENT_CHARS), "")
+
+
+def _open(path: Path, start: int = 0) -> TextIO:
+    file = open(path, "rb")  # noqa: SIM115 (the wrapper closes it)
+    encoding = json.detect_encoding(file.read(4))
+    file.seek(start)
+    return io.TextIOWrapper(file, encoding, errors="replace")

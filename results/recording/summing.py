@@ -1,0 +1,100 @@
+"""Summing up a record run: the dataset's heartbeat, its lists as chunks finish, and its split at the end."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from labq.files import locked
+from labq.recording.job import NotTheOwner, SceneNotImported
+from labq.spec import Outcome
+from labq.states import State
+from results.recording.dataset import Dataset, Lister
+from results.summing import Summing
+from results.tables.stored import Brief
+from results.view import RunView
+
+_HOPELESS = {
+    SceneNotImported.__name__: "its scene cannot be imported",
+    NotTheOwner.__name__: "its ds_dir was taken over or deleted, or some host does not share it",
+}
+
+
+class Recording(Summing):
+    def __init__(self, view: RunView) -> None:
+        super().__init__(view)
+        self._dataset = Dataset.of(view.plan)
+        self._seeds = {job.name: int(job.seed.data) for job in view.jobs if job.seed}
+        self._lister = Lister(self._dataset)
+
+    def advance(self, moved: Mapping[str, Outcome]) -> None:
+        causes = {outcome.cause for outcome in moved.values() if outcome.state is State.FAILED and outcome.cause}
+        for name, reason in _HOPELESS.items():
+            if any(name in cause for cause in causes):
+                self._cancel(reason)
+        if not self._is_owner():
+            self._cancel(_HOPELESS[NotTheOwner.__name__])
+            return
+        self._dataset.dir.beat()
+        if seeds := [self._seeds[name] for name, it in moved.items() if it.state.is_good and name in self._seeds]:
+            with locked(self._dataset.dir.lock):
+                if self._is_owner():
+                    self._lister.add(seeds)
+
+    def conclude(self) -> dict[str, Outcome]:
+        dataset, view = self._dataset, self.view
+        if not self._is_owner():
+            return {}
+        with locked(dataset.dir.lock):
+            if not self._is_owner():
+                return {}
+            whole, mistaken = [], {}
+            for name, seed in self._seeds.items():
+                dataset.dir.beat()
+                if not view.outcomes[name].state.is_good:
+                    continue
+                chunk = dataset.chunk(seed)
+                if chunk.is_settled() and chunk.inspect().receipt:
+                    whole.append(seed)
+                else:
+                    cause = "its frames were lost or damaged after they were recorded"
+                    mistaken[name] = replace(view.outcomes[name], state=State.FAILED, cause=cause)
+            if mistaken:
+                return mistaken
+            dataset.write_lists(whole)
+            if len(whole) == dataset.n_chunks:
+                dataset.write_split()
+            else:
+                dataset.withdraw_split()
+            dataset.dir.tidy()
+            dataset.dir.write_owner(view.run.path, released=True)
+        return {}
+
+    def progress(self, counts: Mapping[State, int], jobs_per_s: float) -> str:
+        size = self._dataset.n_frames_per_chunk
+        rate = jobs_per_s * size
+        done = f"{counts[State.SUCCEEDED] * size:,}/{self._dataset.n_chunks * size:,} frames"
+        return f"{done}, {rate:,.{1 if rate >= 1 else 3}f} frames/s" if rate else done
+
+    def table(self, limit: int = 20) -> Brief:
+        dataset, size = self._dataset, self._dataset.n_frames_per_chunk
+        done = self.view.counts()[State.SUCCEEDED]
+        is_complete = done == dataset.n_chunks and dataset.dir.splits["all"].exists()
+        row = {
+            "dataset": dataset.ds_dir,
+            "state": "complete" if is_complete else "incomplete",
+            "chunks": f"{done:,}/{dataset.n_chunks:,}",
+            "frames": f"{done * size:,}",
+        }
+        if is_complete:
+            n_val = len(dataset.dir.read_keys("val") or ())
+            row |= {"train": f"{done * size - n_val:,}", "val": f"{n_val:,}"}
+        return Brief(list(row), [list(row.values())])
+
+    def _is_owner(self) -> bool:
+        return self._dataset.dir.is_owned_by(self.view.run.path)
+
+    def _cancel(self, reason: str) -> None:
+        standing, ledger = self.view.standing, self.view.ledger
+        if ledger and standing and not standing.done and not standing.cancelled:
+            ledger.cancel_run(self.view.id, reason)

@@ -1,0 +1,1 @@
+"""From outcomes to tables: the run's CSVs, and the table for a paper (see docs/tables.md). Private."""

@@ -1,0 +1,116 @@
+"""The tables of a DePT run: a CSV for each point, with DePT's names, rows and columns (see docs/dept.md)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from labq.spec import Job, Json, Outcome, Plan
+from labq.states import State
+from results.tables.aggregate import harmonic_mean, mean
+from results.tables.stored import Brief, Table, write_csv
+
+IMAGENET = "imagenet"
+
+_ORDER = (
+    *(IMAGENET, "caltech101", "oxford_pets", "stanford_cars", "oxford_flowers", "food101", "fgvc_aircraft"),
+    *("sun397", "dtd", "eurosat", "ucf101", "imagenetv2", "imagenet_sketch", "imagenet_a", "imagenet_r"),
+)
+
+_Numbers = dict[str, float | None]  # by column; None where a score is missing
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a DePT run writes. It travels in `Plan.extras`, and each job names its point in `variables`. Private."""
+
+    mode: str
+    root: str
+    result: str
+    stem: str
+
+    @classmethod
+    def of(cls, plan: Plan) -> Layout | None:
+        return cls(**plan.extras["dept"]) if "dept" in plan.extras else None
+
+    def as_extras(self) -> Json:
+        return {"dept": asdict(self)}
+
+    def csv(self, point: str) -> Path:
+        name = f"{self.stem}-{point}" if point else self.stem
+        return Path(self.result, f"{name.replace('/', '-')}.csv")
+
+
+def dept_tables(plan: Plan, jobs: Sequence[Job], outcomes: Mapping[str, Outcome]) -> dict[Path, Table]:
+    """Each point's table by its path; none for another kind of run."""
+    if not (layout := Layout.of(plan)):
+        return {}
+    seeds = list(dict.fromkeys(str(job.seed) for job in jobs))
+    scores: dict[str, dict[str, _Numbers]] = {}  # by point, then dataset
+    for job in jobs:
+        outcome, metric = outcomes.get(job.name), plan.stages[job.stage].metrics[0].name
+        score = outcome.metrics.get(metric) if outcome and outcome.state is State.SUCCEEDED else None
+        scores.setdefault(job.variables["point"], {}).setdefault(str(job.dataset), {})[f"{metric}_seed{job.seed}"] = (
+            score
+        )
+    rows = _base_to_new if layout.mode == "b2n" else _cross_dataset
+    return {layout.csv(point): _rounded(rows(_in_order(by_dataset), seeds)) for point, by_dataset in scores.items()}
+
+
+def write_dept_tables(plan: Plan, jobs: Sequence[Job], outcomes: Mapping[str, Outcome]) -> None:
+    for path, table in dept_tables(plan, jobs, outcomes).items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_csv(path, table)
+
+
+def as_brief(path: Path, table: Table) -> Brief:
+    """For the mail. The file's name heads the column of datasets."""
+    _, *numbers = table.columns
+    rows = [[row["dataset"], *("-" if row[c] is None else f"{row[c]:.2f}" for c in numbers)] for row in table.rows]
+    return Brief([path.stem, *numbers], rows)
+
+
+def _in_order(scores: dict[str, _Numbers]) -> dict[str, _Numbers]:
+    return {**{name: scores[name] for name in _ORDER if name in scores}, **scores}
+
+
+def _base_to_new(scores: dict[str, _Numbers], seeds: list[str]) -> list[tuple[str, _Numbers]]:
+    rows = []
+    for dataset, given in scores.items():
+        row: _Numbers = {}
+        for seed in seeds:
+            pair = {column: given[column] for column in (f"base_acc_seed{seed}", f"new_acc_seed{seed}")}
+            row |= {**pair, f"H_seed{seed}": _whole(harmonic_mean, list(pair.values()))}
+        row |= {name: _whole(mean, [given[f"{name}_seed{seed}"] for seed in seeds]) for name in ("base_acc", "new_acc")}
+        rows.append((dataset, row))
+    rows.append(("average", _average(rows)))
+    return [(name, {**row, "H": _whole(harmonic_mean, [row["base_acc"], row["new_acc"]])}) for name, row in rows]
+
+
+def _cross_dataset(scores: dict[str, _Numbers], seeds: list[str]) -> list[tuple[str, _Numbers]]:
+    source, *others = ((name, {**row, "acc": _whole(mean, list(row.values()))}) for name, row in scores.items())
+    rows = [source]
+    for title, is_variant in (("average_xd", False), ("average_dg", True)):
+        if group := [(name, row) for name, row in others if (IMAGENET in name) == is_variant]:
+            rows += [*group, (title, _average(group))]
+    return rows
+
+
+def _average(rows: list[tuple[str, _Numbers]]) -> _Numbers:
+    return {column: _whole(mean, [row[column] for _, row in rows]) for column in rows[0][1]}
+
+
+def _whole(combine: Callable[[list[float]], float], numbers: list[float | None]) -> float | None:
+    """Nothing if a number is missing: these tables have no column that would show it."""
+    known = [number for number in numbers if number is not None]
+    return combine(known) if len(known) == len(numbers) else None
+
+
+def _rounded(rows: list[tuple[str, _Numbers]]) -> Table:
+    cells: list[dict[str, Any]] = [
+        {"dataset": name, **{column: number and round(number, 2) for column, number in row.items()}}
+        for name, row in rows
+    ]
+    return Table(list(cells[0]), cells)

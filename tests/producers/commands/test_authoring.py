@@ -1,0 +1,138 @@
+"""init, schema, help and completion."""
+
+import ast
+import re
+import textwrap
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from producers import cli
+from producers.config.json_schema import config_schema
+from producers.config.starter import starter
+from tests.jobs import states
+
+ROOT = Path(__file__).resolve().parents[3]
+
+SCRIPT = """
+    import argparse
+    open("it ran", "w")
+    parser = argparse.ArgumentParser()
+    parser.add_argument("data", choices=["mnist", "cifar"])
+    parser.add_argument("-l", "--learning-rate", type=float, default=1e-3)
+    parser.add_argument("--batch-size", type=int, default=32)
+    parser.add_argument("--config", default="a: b")
+    parser.add_argument("--tag", default="007")
+    parser.add_argument("--threads", default=len("computed"))
+    parser.add_argument("--shuffle", type=bool, default=False)
+    parser.add_argument("--amp", action="store_true")
+    parser.add_argument("--seed", type=int)
+    parser.add_argument("--output_dir", required=True)
+    args = parser.parse_args()
+    assert (args.config, args.tag, args.shuffle, args.batch_size) == ("a: b", "007", False, 32)
+    print("loss: %.3f" % 2)
+    print(f"done. val_acc={args.learning_rate:.4f} in {args.output_dir}")
+"""
+
+
+def test_init_reads_a_script_without_running_it_and_its_config_runs(lab):
+    lab.write("my train.py", SCRIPT)
+    lab.labq("init", "my train.py")
+    assert not (lab.dir / "it ran").exists()
+    assert "# The script also takes --threads --shuffle --amp" in (lab.dir / "sweep.yaml").read_text()
+    assert "File exists" in lab.labq("init", "my train.py", code=2).stderr
+    lab.labq("grid", "sweep.yaml", "--set", "seeds=[1]")
+    assert states(lab.results()) == ["succeeded"] * 3
+    assert [row["val_acc_mean"] for row in lab.summary()] == ["0.003", "0.001", "0.0003"]
+
+
+@pytest.mark.parametrize(
+    ("source", "metrics", "goal"),
+    [
+        ('print("test loss:", x)', {"test_loss": "test loss: {}"}, "minimize"),
+        ('log.info("Accuracy = %.2f", x)', {"accuracy": "Accuracy = {}"}, "maximize"),
+        ('print("f1 {:.2f} loss {}".format(x, y))', {"f1": "f1 {}"}, "maximize"),
+        ('print("accuracy:")', None, None),
+    ],
+)
+def test_init_finds_the_printed_metric(source, metrics, goal):
+    config = yaml.safe_load(starter(ast.parse(source), "train.py")[0])
+    assert config.get("metrics") == metrics
+    assert next((key for key in ("maximize", "minimize") if key in config), None) == goal
+
+
+def test_init_says_what_is_left_to_fill_in():
+    assert "`params.data`" in starter(ast.parse("p.add_argument('--data', required=True)"), "t.py")[1][0]
+    assert "no argparse flags" in starter(ast.parse(""), "t.py")[1][0]
+
+
+@pytest.fixture(scope="module")
+def validator():
+    schema = config_schema()
+    jsonschema.Draft7Validator.check_schema(schema)
+    return jsonschema.Draft7Validator(schema)
+
+
+def test_the_schema_accepts_the_examples_and_the_configs_in_the_docs(validator):
+    texts = [path.read_text() for path in ROOT.glob("examples/**/*.yaml") if "runs" not in path.parts]
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        blocks = re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)
+        texts += [
+            block
+            for block in blocks
+            if re.search(r"^(command|function|trainer|stages|search|slurm|method|mode|ds_dir):", block, re.M)
+        ]
+    texts.append(starter(ast.parse(textwrap.dedent(SCRIPT)), "train.py")[0])
+    texts.append("{command: [a, 1], ddp: 2, mail: a@b.c, snapshot: false, metrics: [a], timeout: 9, seeds: 1, env:}")
+    texts.append("{ddp: {ranks: all}, resources: {gpu_ids: [0], per_gpu: auto}, track: {wandb: true}, warm: false}")
+    assert len(texts) > 10
+    assert [(text, error.message) for text in texts for error in validator.iter_errors(yaml.safe_load(text))] == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "comand: python a.py",
+        "resources: {gpu: 1}",
+        "resources: {gpus: many}",
+        "retries: -1",
+        "priority: urgent",
+        "ddp: {rank: 2}",
+        "grid: [1, 2]",
+        "metrics: {loss: {regexp: x}}",
+        "metrics: {loss: {keep: least}}",
+        "stages: {test: {aftr: train}}",
+        "mail: {host: example.org}",
+        "{ds_dir: d, function: a.b, n_chunks: 1, n_frames_per_chunk: 1, train_ration: 1}",
+        "{ds_dir: d, function: a.b, n_chunks: 1}",
+    ],
+)
+def test_the_schema_rejects_typos(validator, text):
+    assert not validator.is_valid(yaml.safe_load(text))
+
+
+@pytest.mark.parametrize("verb", ["", *cli.VERBS])
+def test_help_has_an_example_fits_80_columns_and_is_in_the_reference(verb):
+    shown = CliRunner().invoke(cli.root, [*verb.split(), "--help"], prog_name="labq").output
+    assert re.search(rf"^ +(.*\()?labq {verb}", shown, re.MULTILINE)
+    assert max(map(len, shown.splitlines())) <= 80
+    reference = (ROOT / "docs" / "commands.md").read_text()
+    assert f"labq {verb}" in reference
+    if verb != "slurm":  # which has a page of its own
+        assert not [flag for flag in re.findall(r"^  (?:-\w, )?(--[\w-]+)", shown, re.M) if flag not in reference]
+
+
+def test_bash_completes_verbs_runs_and_jobs(lab):
+    lab.submit(lab.config(command="echo {x}", grid={"x": [10, 11, 2]}, queue="nobody"))
+    script = """
+        eval "$(labq completion bash)"
+        try() {
+            COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)) COMPREPLY=()
+            _labq_completion labq; echo "${COMPREPLY[*]}"
+        }
+        try labq wa; try labq logs 0; try labq logs sweep x-1
+    """
+    assert lab.run("bash", "-c", script).stdout.splitlines() == ["watch", "00000-sweep", "x-10 x-11"]

@@ -1,0 +1,75 @@
+"""`labq doctor` finds each fault, and names a remedy."""
+
+import json
+import platform
+import sys
+from pathlib import Path
+
+import pytest
+
+import labq
+from broker.hosts import Card, Host
+from producers.commands.checks import Needs, examine_worker
+from tests.smtp import SmtpServer
+from workers import checkup
+
+
+def findings(lab, *arguments, code, **env):
+    found = json.loads(lab.labq("doctor", "--json", *arguments, code=code, **env).stdout)
+    assert all(each["remedy"] for each in found if each["grade"] != "ok")
+    return [f"{each['grade']} {each['subject']}: {each['text']}" for each in found]
+
+
+def test_a_sound_cluster_passes_and_nothing_is_left_or_sent(lab):
+    with SmtpServer("starttls", ("lab", "pw")) as server:
+        lines = lab.labq("doctor", **server.environ).stdout.splitlines()
+    assert [line.split()[1] for line in lines if line.startswith("ok")] == [
+        *["Redis:"] * 2,
+        *["worker"] * 2,
+        "consumer:",
+        "mail:",
+    ]
+    assert max(map(len, lines)) <= 80
+    assert (server.logins, server.mails) == ([("lab", "pw")], [])
+    assert not list(lab.dir.iterdir())
+
+
+def test_a_careless_redis_no_daemons_and_a_wrong_mail_login_are_each_named(local):
+    redis = local.start_redis("--appendonly", "no", "--maxmemory-policy", "allkeys-lru")
+    with SmtpServer(login=("lab", "pw")) as server:
+        local.config(command="true", queue="big", mail={"to": "a@lab.org", **server.settings, "password": "wrong"})
+        found = "\n".join(findings(local, "sweep.yaml", code=1))
+    for text in (
+        "FAIL Redis: Redis may evict",
+        "FAIL Redis: Redis does not persist",
+        "FAIL workers: none serves queue big",
+    ):
+        assert text in found
+    assert "warn consumer: none stands by" in found
+    assert "refused the login of lab" in found
+    redis.kill()
+    redis.wait()
+    assert findings(local, code=3)[0].startswith("FAIL Redis: Cannot reach")
+
+
+@pytest.mark.parametrize(
+    ("changes", "grade", "text"),
+    [
+        ({}, "ok", f"labq {labq.__version__}, Python {platform.python_version()}"),
+        ({"version": "0.0.1"}, "FAIL", "runs labq 0.0.1"),
+        ({"shared_memory": 64 << 20}, "warn", "has 64 MiB"),
+        ({"python_version": "2.7.18"}, "warn", "under Python 2.7.18"),
+        ({"may_write": False}, "FAIL", "may not write"),
+        ({"python": "nowhere"}, "FAIL", "has no"),
+        ({"folder": "unmounted/probe"}, "FAIL", "cannot see"),
+        ({"unusable": "does not answer (GPU is lost)"}, "FAIL", "GPU 0 does not answer"),
+        ({"unusable": "is busy with other people's work"}, "warn", "GPU 0 is busy"),
+    ],
+)
+def test_each_fault_of_a_worker_has_a_remedy(tmp_path, changes, grade, text):
+    asked = {"folder": tmp_path / changes.get("folder", ""), "python": tmp_path / changes.get("python", sys.executable)}
+    report = checkup.report("gpu1:7:a", **{key: str(path) for key, path in asked.items()}) | {"shared_memory": 1 << 33}
+    host = Host("gpu1:7:a", "gpu1", ["gpu"], 1, 1, [Card(0, "GPU-a", "A", 1, unusable=changes.get("unusable"))])
+    finding = next(examine_worker(host, report | changes, Needs(Path("runs"), sys.executable)))
+    assert (finding.grade, finding.subject, bool(finding.remedy)) == (grade, "worker gpu1:7", grade != "ok")
+    assert text in finding.text
