@@ -137,12 +137,16 @@ class Admission:
                     self._hold = None
                     self._update()
 
-    def release(self, booking: Booking, *, succeeded: bool = False) -> None:
+    def release(self, booking: Booking, *, succeeded: bool = False) -> bool:
+        """False if it was released already."""
         with self._changed:
+            if not any(each is booking for each in self._bookings):
+                return False
             self._bookings = [each for each in self._bookings if each is not booking]
             self.packer.dismiss(booking, succeeded=succeeded)
             self._released.update(dict.fromkeys(booking.cards, time.monotonic()))
             self._update()
+            return True
 
     def fault_of(self, booking: Booking) -> str | None:
         """What NVML now says is wrong with a job's cards."""

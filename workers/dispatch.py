@@ -131,10 +131,14 @@ class Dispatcher:
             return None
         about = f"{entry.label} {ticket.job} attempt {ticket.attempt}"
         logger.info("started %s%s", about, f" on {','.join(booking.cards)}" if booking.cards else "")
-        with self._running(delivery, ticket, entry, job) as attempt:
+        with self._running(delivery, ticket, entry, job, booking) as attempt:
             if tenant := self._admission.packer.tenant(booking):
                 tenant.pids = attempt.pids
-            exits = self._run(booking, lambda: attempt.lead(booking, leader))
+            exits = attempt.lead(booking, leader)
+            # A packed job's place stays taken until its failure is judged, or the next would be packed as tightly.
+            if not (tenant and tenant.is_auto and any(each.is_failure for each in exits)):
+                self._release(booking, exits)
+            exits = [self._excuse(each, booking) for each in exits]
             begun = replace(begun, gpu_use=tenant.use()) if tenant else begun
             handled = self._report(attempt, begun, leader.collect(exits) if leader else exits)
         cause = f": {handled.outcome.cause}" if handled.outcome.cause else ""
@@ -220,8 +224,10 @@ class Dispatcher:
                 self._admission.release(booking)
                 return
             logger.info("joined %s %s attempt %d", entry.label, ticket.job, ticket.attempt)
-            with self._running(delivery, ticket, entry, job) as attempt:
-                member.report(self._run(booking, lambda: attempt.join(booking, meeting, member)))
+            with self._running(delivery, ticket, entry, job, booking) as attempt:
+                exits = attempt.join(booking, meeting, member)
+                self._release(booking, exits)
+                member.report([self._excuse(each, booking) for each in exits])
         except Declined as declined:
             if declined.refusal:
                 self._patiently(partial(self._ledger.refuse, ticket.run, self._id, declined.refusal))
@@ -232,8 +238,8 @@ class Dispatcher:
     # Both
 
     @contextmanager
-    def _running(self, delivery: int, ticket: Ticket, entry: RunEntry, job: Job) -> Iterator[Attempt]:
-        """Within this block the heartbeat renews the attempt's lease."""
+    def _running(self, delivery: int, ticket: Ticket, entry: RunEntry, job: Job, booking: Booking) -> Iterator[Attempt]:
+        """Within this block the heartbeat renews the attempt's lease. The booking ends with it, if not before."""
         attempt = Attempt(ticket, entry, job, self._id, self._ledger.lease_s)
         with self._lock:
             self._attempts[delivery] = attempt
@@ -245,15 +251,11 @@ class Dispatcher:
         finally:
             with self._lock:
                 del self._attempts[delivery]
+            self._release(booking, [])
 
-    def _run(self, booking: Booking, execute: Callable[[], list[Exit]]) -> list[Exit]:
-        exits: list[Exit] = []
-        try:
-            exits = execute()
-        finally:
-            self._admission.release(booking, succeeded=bool(exits) and not any(each.is_failure for each in exits))
+    def _release(self, booking: Booking, exits: Sequence[Exit]) -> None:
+        if self._admission.release(booking, succeeded=bool(exits) and not any(each.is_failure for each in exits)):
             self._on_change()
-        return [self._excuse(each, booking) for each in exits]
 
     def _excuse(self, ended: Exit, booking: Booking) -> Exit:
         """Lay at the host's door what is not the job's fault."""
