@@ -75,6 +75,6 @@ def reaching(url: str) -> Iterator[None]:
         if str(error).startswith("LABQVERSION"):
             raise NoBroker(
                 f"The ledger at {address_of(url)} has version {str(error).split()[1]}, which this labq cannot use. "
-                "Install the same release of labq on every host."
+                "Upgrade labq, to the same release on every host."
             ) from None
         raise NoBroker(f"The broker at {address_of(url)} refused a command: {error}") from None

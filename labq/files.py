@@ -1,4 +1,4 @@
-"""Writing files so that they are whole or absent, and locking between processes. Private."""
+"""Writing files so that they are whole or absent, their versions, and locking between processes. Private."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
+
+from labq.errors import BadInput
 
 
 @contextmanager
@@ -79,3 +81,9 @@ def locked(path: Path) -> Iterator[None]:
         yield
     finally:
         os.close(fd)
+
+
+def refuse_newer(path: Path, version: int, newest: int) -> None:
+    """Every stored format has a version; docs/formats.md lists them."""
+    if version > newest:
+        raise BadInput(f"{path} has format {version}, and this labq reads up to {newest}. Upgrade labq.")

@@ -45,6 +45,12 @@ def known_runs(roots: Sequence[Path] | None = None) -> list[RunDir]:
 
 def find_run(text: str, roots: Sequence[Path] | None = None) -> RunDir:
     """A run directory; or under the output roots, a run's number, or the latest run of a name."""
+    run = _find_run(text, roots)
+    run.read_info()  # refuses a later release's run before anything else of it is read
+    return run
+
+
+def _find_run(text: str, roots: Sequence[Path] | None) -> RunDir:
     if (run := RunDir(Path(os.path.abspath(os.path.expanduser(text))))).is_run():
         return run
     runs = known_runs(roots)

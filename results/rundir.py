@@ -13,7 +13,7 @@ from pathlib import Path
 
 from labq.commands import Places
 from labq.errors import BadInput
-from labq.files import age_s, locked, replacing, write_text
+from labq.files import age_s, locked, refuse_newer, replacing, write_text
 from labq.spec import Job, Json, Outcome, Plan
 
 FORMAT_VERSION = 1
@@ -276,10 +276,7 @@ class RunDir:
             info: Json = json.loads(self.info.read_bytes())
         except ValueError as error:
             raise BadInput(f"{self.info} is damaged ({error}). Restore it, or start a new run.") from None
-        if info["format"] > FORMAT_VERSION:
-            raise BadInput(
-                f"{self.path} has format {info['format']}, and this labq reads up to {FORMAT_VERSION}. Upgrade labq."
-            )
+        refuse_newer(self.path, info["format"], FORMAT_VERSION)
         return info
 
     def write_plan(self, plan: Plan, jobs: Iterable[Job]) -> None:
@@ -288,6 +285,7 @@ class RunDir:
             file.writelines(json.dumps(job.to_json()) + "\n" for job in jobs)
 
     def read_plan(self) -> tuple[Plan, list[Job]]:
+        """In the format that `read_info` has accepted."""
         with open(self.plan_file, "rb") as file:
             return Plan.from_json(json.loads(next(file))), [Job.from_json(json.loads(line)) for line in file]
 

@@ -29,7 +29,7 @@ class RecordedDataset(Dataset[Any]):
         self.split, self.transform = split or "all", transform
         if self.split not in dataset.splits:
             raise BadInput(f"split is {split!r}. Choose from {', '.join(dataset.splits)}.")
-        if not (dataset.config.exists() or dataset.splits["all"].exists()):
+        if not (dataset.find_config() or dataset.splits["all"].exists()):
             raise BadInput(f"{dataset.path} holds no recorded dataset. Give the `ds_dir` of a record config.")
         if not dataset.splits["all"].exists() or (keys := dataset.read_keys(self.split)) is None:
             raise BadInput(f"{dataset.path} is not complete. Finish it with `labq record --resume {dataset.path}`.")

@@ -11,10 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from labq.errors import BadInput
-from labq.files import write_text
+from labq.files import refuse_newer, write_text
 
 FORMAT_VERSION = 1  # of config.yaml, and of all that is private
+CONFIG_HEADER = "# A dataset of `labq record`, format "
 PICKLE_PROTOCOL = 4  # fixed, since the default changes with the interpreter
 PRIVATE = ".labq-dataset"
 
@@ -55,6 +55,13 @@ class DatasetDir:
 
     def shard(self, seed: int) -> Path:
         return self.shards / f"{seed:06d}.tar"
+
+    def find_config(self) -> Path | None:
+        """The file that says what the dataset holds. Raises BadInput if a later release wrote it."""
+        path = next(filter(os.path.isfile, (self.own_config, self.config)), None)
+        if path:
+            refuse_newer(self.path, format_of(path) or 0, FORMAT_VERSION)
+        return path
 
     def read_owner(self) -> Owner | None:
         data = read_private(self.owner)
@@ -113,6 +120,13 @@ class _DataOnly(pickle.Unpickler):
         raise pickle.UnpicklingError(f"{module}.{name} is no key")
 
 
+def format_of(config: Path) -> int | None:
+    """None for a config that labq did not write."""
+    with open(config, "rb") as file:
+        match = re.match(f"{CONFIG_HEADER}([0-9]+)".encode(), file.read(100))
+    return int(match[1]) if match else None
+
+
 def write_private(path: Path, data: dict[str, Any]) -> None:
     write_text(path, json.dumps({"format": FORMAT_VERSION, **data}) + "\n", durable=True)
 
@@ -124,6 +138,5 @@ def read_private(path: Path) -> dict[str, Any] | None:
         version = int(data["format"])
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         return None
-    if version > FORMAT_VERSION:
-        raise BadInput(f"{path} has format {version}, and this labq reads up to {FORMAT_VERSION}. Upgrade labq.")
+    refuse_newer(path, version, FORMAT_VERSION)
     return data

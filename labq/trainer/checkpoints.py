@@ -13,9 +13,9 @@ from typing import Any
 import torch
 
 from labq.errors import BadInput, MachineFault
-from labq.files import replacing
+from labq.files import refuse_newer, replacing
 
-FORMAT_KEY, FORMAT = "labq_checkpoint", 1
+FORMAT_KEY, FORMAT_VERSION = "labq_checkpoint", 1
 
 
 class Checkpoints:
@@ -47,7 +47,7 @@ class Checkpoints:
                 for partial in self.folder.glob(".last.pt.*.partial"):  # of an attempt that was killed while saving
                     partial.unlink(missing_ok=True)
             with replacing(self.last, binary=True) as file:
-                _write({FORMAT_KEY: FORMAT, **_plain(state)}, file)
+                _write({FORMAT_KEY: FORMAT_VERSION, **_plain(state)}, file)
                 if not self._has_saved:
                     _check_loads(file.name)
                 if self.last.exists():
@@ -81,8 +81,7 @@ def _read(path: str | Path, **options: Any) -> dict[str, Any]:
         raise Damaged(f"{path} is damaged, or holds more than tensors and plain values") from error
     if not isinstance(state, dict):
         raise Damaged(f"{path} holds a {type(state).__name__}, and no checkpoint")
-    if state.get(FORMAT_KEY, FORMAT) != FORMAT:
-        raise BadInput(f"{path} has checkpoint format {state[FORMAT_KEY]}, and this labq reads {FORMAT}. Upgrade labq")
+    refuse_newer(Path(path), state.get(FORMAT_KEY, FORMAT_VERSION), FORMAT_VERSION)
     return state
 
 

@@ -12,8 +12,7 @@ from typing import Annotated, Any, ClassVar
 import yaml
 from pydantic import PlainValidator, field_validator, model_validator
 
-from labq.errors import BadInput
-from labq.recording.layout import FORMAT_VERSION, DatasetDir
+from labq.recording.layout import CONFIG_HEADER, FORMAT_VERSION, DatasetDir, format_of
 from labq.spec import Json
 from producers.config import Document, Node, fields, load, validate
 from producers.config.document import problem
@@ -25,7 +24,6 @@ from producers.config.schema import Common, read_function
 
 _NAMESPACE = "python/object:argparse.Namespace"
 _PATH = re.compile(r"python/object/apply:pathlib\.(_local\.)?(Pure)?(Posix)?Path")
-_HEADER = "# A dataset of `labq record`, format "
 _MAX_FRAMES_PER_CHUNK = 1_000_000
 
 
@@ -152,11 +150,9 @@ def load_config(config: str | os.PathLike[str] | Mapping[str, Any], overrides: S
 
 def stored_config(dataset: DatasetDir) -> Node | None:
     """What a dataset says that it holds."""
-    if not (path := next(filter(os.path.isfile, (dataset.own_config, dataset.config)), None)):
+    if not (path := dataset.find_config()):
         return None
-    if (version := _format_of(path) or 0) > FORMAT_VERSION:
-        raise BadInput(f"{path} has format {version}, and this labq reads up to {FORMAT_VERSION}. Upgrade labq.")
-    if version:
+    if format_of(path):
         return _only(_read_plain(path), DatasetKeys.model_fields)
     root = _read_plain(path) if _is_tagged(path) else load(path).root  # or else a user's own, in YAML 1.2
     return _only(root, [*DatasetKeys.model_fields, "distributed", "n_workers"])
@@ -167,16 +163,12 @@ def stored_keys(dataset: DatasetDir) -> DatasetKeys | None:
     return validate(Document(_only(root, DatasetKeys.model_fields)), DatasetKeys) if root else None
 
 
-def is_labqs(path: Path) -> bool:
-    return _format_of(path) is not None
-
-
 def spell_config(keys: DatasetKeys, ds_dir: str) -> str:
     """A dataset's config.yaml. It names no path, user or host, unless it is for CosyPose."""
     data, tag = {name: item for name, item in keys.as_data().items() if item is not None}, ""
     if (keys.scene_cls or "").startswith("cosypose."):
         data, tag = {"ds_dir": ds_dir, "ds_name": os.path.basename(ds_dir), **data}, f"!!{_NAMESPACE}\n"
-    return f"{_HEADER}{FORMAT_VERSION}\n{tag}{yaml.safe_dump(data, sort_keys=False, default_flow_style=None)}"
+    return f"{CONFIG_HEADER}{FORMAT_VERSION}\n{tag}{yaml.safe_dump(data, sort_keys=False, default_flow_style=None)}"
 
 
 def _only(root: Node, names: Collection[str]) -> Node:
@@ -186,9 +178,3 @@ def _only(root: Node, names: Collection[str]) -> Node:
 
 def _is_tagged(path: Path) -> bool:
     return bool(re.search(f"^(--- )?!!{_NAMESPACE}", read_text(path, str(path)), re.MULTILINE))
-
-
-def _format_of(path: Path) -> int | None:
-    with open(path, "rb") as file:
-        match = re.match(f"{_HEADER}([0-9]+)".encode(), file.read(100))
-    return int(match[1]) if match else None

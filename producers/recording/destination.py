@@ -19,10 +19,10 @@ from labq.errors import BadInput
 from labq.files import age_s, locked, write_text
 from labq.recording.chunks import Chunk, Finding
 from labq.recording.job import chunk_metrics
-from labq.recording.layout import DatasetDir, Owner, read_private
+from labq.recording.layout import DatasetDir, Owner, format_of, read_private
 from labq.spec import Json
 from producers.config.document import clip
-from producers.recording.config import Record, is_labqs, spell_config, stored_keys
+from producers.recording.config import Record, spell_config, stored_keys
 from producers.submission import Done, Submission
 from producers.terminal.text import short_path
 from results.recording.dataset import Dataset
@@ -94,7 +94,7 @@ class DatasetDestination:
         was_split = folder.sides.exists() or folder.splits["all"].exists()
         if stored and stored.train_ratio != self.config.train_ratio and was_split:
             say("Keys that are in the split already keep their side. The new train_ratio decides only for the others.")
-        is_foreign = folder.config.exists() and not is_labqs(folder.config)
+        is_foreign = folder.config.exists() and not format_of(folder.config)
         text = spell_config(self.config, self.dataset.ds_dir)
         write_text(folder.own_config if is_foreign else folder.config, text, durable=True)
         if not is_foreign:
