@@ -230,6 +230,18 @@ class Ledger:
                 return _standing(reply), moved, cursor
         return None, {}, 0
 
+    def latest_changes(self, run: str, count: int) -> dict[str, Outcome]:
+        """The jobs that a run's last `count` changes moved."""
+        with reaching(self.url):
+            made = self.redis.llen(f"labq:run:{run}:changes")
+        return self.changes(run, max(0, made - count))[1]
+
+    def leased_jobs(self, run: str) -> list[str]:
+        """The jobs of a run that are under way, or next."""
+        with reaching(self.url):
+            leases = cast("list[str]", self.redis.zrange("labq:leases", 0, -1))
+        return sorted({lease.split("/")[1] for lease in leases if lease.startswith(f"{run}/")})
+
     def outcome(self, run: str, job: str) -> Outcome | None:
         with reaching(self.url):
             record = cast("str | None", self.redis.hget(f"labq:run:{run}:jobs", job))

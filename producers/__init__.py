@@ -1,14 +1,14 @@
-"""The submitting side: config -> plan -> submit, and the `labq` command.
+"""The submitting side: `config` reads, `planning` plans, `submitting` starts a run, and `following` looks at it.
 
-Public: `submit`, `submit_function` and the `Run` handle that they return, with its `Status`.
+Public: the `labq` command, `python -m producers.grid`, `.record` and `.train`, and from Python `submit`,
+`submit_function` and the `Run` that they return, with its `Status`. Every module's own names are private.
 """
 
 from __future__ import annotations
 
 TYPE_CHECKING = False  # without importing anything that a file in the user's folder could shadow
 if TYPE_CHECKING:
-    from producers.api import submit, submit_function
-    from producers.handle import Run, Status
+    from producers.api import Run, Status, submit, submit_function
 
 __all__ = ["Run", "Status", "submit", "submit_function"]
 

@@ -13,7 +13,7 @@ from broker import cluster, ondemand, settings
 from labq.errors import BadInput, MachineFault
 from labq.files import write_text
 from labq.spec import Job
-from producers.terminal.text import short_path
+from producers.paths import short_path
 from results.rundir import RunDir
 from results.view import RunView
 

@@ -11,6 +11,7 @@ from labq.spec import Job, Mail, Plan
 from producers.slurm.batch import Batch
 from results.rundir import RunDir
 
+Say = Callable[[str], None]  # tells the user something on the way
 Done = dict[str, dict[str, float]]  # the jobs whose work is there, with their metrics
 
 
@@ -20,10 +21,10 @@ class Destination(Protocol):
     def check(self, run: RunDir | None, *, try_code: bool) -> None:
         """Refuse what `run`, or a new one, may not do there. Touches nothing; with `try_code`, may run the user's."""
 
-    def survey(self, say: Callable[[str], None]) -> Done:
+    def survey(self, say: Say) -> Done:
         """Touches nothing."""
 
-    def claim(self, run: RunDir, say: Callable[[str], None], *, is_new: bool) -> Done:
+    def claim(self, run: RunDir, say: Say, *, is_new: bool) -> Done:
         """Make it ready for the run's jobs."""
 
 

@@ -9,8 +9,7 @@ import pytest
 import yaml
 
 from producers import cli
-from producers.planning.grid import plan_grid
-from producers.recording.planning import plan_record
+from producers.planning.kinds import plan_config
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")])
@@ -57,7 +56,7 @@ def test_configs_are_accepted(page, tmp_path, monkeypatch):
             Path(template).write_text("{}")
         is_part = not WORK & keys.keys() and "ds_dir" not in keys
         Path("config.yaml").write_text(text + "function: model.fit\n" * is_part)
-        assert (plan_record if "ds_dir" in keys else plan_grid)("config.yaml", check_files=False).plan.stages, text
+        assert plan_config("config.yaml", check_files=False).plan.stages, text
 
 
 @each_page

@@ -1,1 +1,1 @@
-"""The verbs of the `labq` command. Each returns its exit code; producers/cli.py lists them."""
+"""The verbs of the `labq` command, which producers/cli.py lists. Each returns its exit code. Private as code."""

@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 
 from labq.errors import BadInput
-from producers.config.json_schema import config_schema
+from producers.commands.json_schema import config_schema
 from producers.config.starter import starter
 from producers.terminal.text import say
 

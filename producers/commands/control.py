@@ -8,7 +8,8 @@ from broker import cluster, settings, teardown
 from labq.errors import BadInput
 from producers import locate
 from producers.commands.completion import job_argument, run_argument
-from producers.terminal.text import say, short_path
+from producers.paths import short_path
+from producers.terminal.text import say
 from results.view import RunView
 
 

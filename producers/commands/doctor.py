@@ -10,9 +10,7 @@ import click
 
 from labq.errors import ExitCode
 from producers.commands import checks
-from producers.planning.grid import plan_document
-from producers.recording.config import load_config
-from producers.recording.planning import plan_recording
+from producers.planning.kinds import plan_config
 from producers.terminal.text import screen_width, wrapped
 
 
@@ -45,6 +43,5 @@ def doctor(config: str | None, as_json: bool) -> ExitCode:
 def _needs(config: str | None) -> checks.Needs:
     if not config:
         return checks.Needs(Path.cwd() / "runs", sys.executable)
-    document = load_config(config, ())
-    submission = (plan_recording if document.find(["ds_dir"]) else plan_document)(document)
+    submission = plan_config(config)
     return checks.Needs(submission.output, submission.plan.python, submission.plan.policy.queue, submission.mail)

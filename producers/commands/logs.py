@@ -14,7 +14,7 @@ from labq.spec import Job
 from labq.states import State
 from producers import locate
 from producers.commands.completion import job_argument, run_argument
-from producers.handle import status_of
+from producers.following import status_of
 from producers.terminal.tailing import Echo
 from producers.terminal.text import say
 from results.view import RunView

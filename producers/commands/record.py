@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,16 +13,15 @@ import click
 
 from labq.errors import BadInput, ExitCode
 from labq.recording.layout import DatasetDir, write_private
-from producers.commands.submit import LATEST, config_options, submit_config
-from producers.config import Node, fields
-from producers.config.common import run_name
-from producers.config.document import Document
+from producers.commands.submit import LATEST, Request, config_options, submit_config, submit_new
+from producers.config import Document, Node, fields, load
 from producers.config.overrides import override
-from producers.recording.config import load_config, stored_config, stored_keys
+from producers.paths import short_path
+from producers.planning.kinds import plan_document
+from producers.planning.project import run_name
+from producers.recording.config import stored_config, stored_keys
 from producers.recording.destination import DatasetDestination, inspect_chunks, last_run, live_owner, spell_seeds
-from producers.recording.planning import plan_record, plan_recording
-from producers.submission import Submission
-from producers.terminal.text import say, short_path
+from producers.terminal.text import say
 from results.recording.dataset import Dataset
 from results.rundir import RunDir
 
@@ -33,7 +31,7 @@ _MAX_FAULTS = 50
 @click.command()
 @config_options
 @click.option("--overwrite", is_flag=True, help="Remove the dataset in ds_dir, and record it anew.")
-def record(config: str | None, resume: str | None, overwrite: bool, **given: Any) -> ExitCode:
+def record(overwrite: bool, **given: Any) -> ExitCode:
     """Record a dataset, a chunk of frames for each seed.
 
     \b
@@ -41,29 +39,29 @@ def record(config: str | None, resume: str | None, overwrite: bool, **given: Any
       labq record shapes.yaml --resume --set n_chunks=200
       labq record --resume data/shapes      with no config file
     """
-    if overwrite and resume:
+    asked = Request(**given)
+    if overwrite and asked.resume:
         raise BadInput("--resume keeps what is recorded, and --overwrite removes it. Give one of the two.")
-    if not config and resume and os.path.isfile(resume):
-        config, resume = resume, LATEST
-    if resume and os.sep in resume and not os.path.exists(resume):
-        raise BadInput(f"There is no {resume}. Give a dataset's folder, or a run's.")
-    if resume and os.path.isdir(resume) and not RunDir(Path(resume)).is_run():
-        folder = DatasetDir(resume)
-        if not config:
-            return _resume_dataset(folder, given)
-        given["overrides"], resume = [f"ds_dir={fields.unexpand(folder.path)}", *given["overrides"]], LATEST
-    if config and resume == LATEST:
-        planned = plan_record(config, given["overrides"], check_files=False)
+    if overwrite and asked.config:
+        return _start(load(asked.config, asked.overrides), "overwrite", asked)
+    if asked.resume and os.sep in asked.resume and not os.path.exists(asked.resume):
+        raise BadInput(f"There is no {asked.resume}. Give a dataset's folder, or a run's.")
+    if asked.resume and os.path.isdir(asked.resume) and not RunDir(Path(asked.resume)).is_run():
+        folder = DatasetDir(asked.resume)
+        if not asked.config:
+            return _resume_dataset(folder, asked)
+        asked.overrides, asked.resume = [f"ds_dir={fields.unexpand(folder.path)}", *asked.overrides], LATEST
+    if asked.config and asked.resume == LATEST:
+        document = load(asked.config, asked.overrides)
+        planned = plan_document(document, kind="record", check_files=False)
         run = last_run(Dataset.of(planned.plan).dir)
         if not (run and run.path.parent == planned.output and run.read_info()["name"] == planned.plan.name):
-            return _start(config, "resume", given)
-        resume = str(run.path)
-    if overwrite:
-        return _start(config, "overwrite", given)
-    return submit_config(plan_record, config=config, resume=resume, **given)
+            return _start(document, "resume", asked)
+        asked.resume = str(run.path)
+    return submit_config(asked, "record")
 
 
-def _resume_dataset(folder: DatasetDir, given: dict[str, Any]) -> ExitCode:
+def _resume_dataset(folder: DatasetDir, asked: Request) -> ExitCode:
     if not (stored := stored_config(folder)):
         raise BadInput(
             f"{short_path(folder.path)} has no config.yaml, so it is no dataset and no run. "
@@ -71,25 +69,19 @@ def _resume_dataset(folder: DatasetDir, given: dict[str, Any]) -> ExitCode:
         )
     if run := last_run(folder):
         keys = stored_keys(folder)  # which somebody may have edited, to grow the dataset
-        given["overrides"] = [*([f"n_chunks={keys.n_chunks}"] if keys else []), *given["overrides"]]
-        return submit_config(plan_record, config=None, resume=str(run.path), **given)
+        asked.overrides = [*([f"n_chunks={keys.n_chunks}"] if keys else []), *asked.overrides]
+        asked.resume = str(run.path)
+        return submit_config(asked, "record")
     root = stored.put(["ds_dir"], Node.of(fields.unexpand(folder.path)))
-    return _start(root.put(["name"], Node.of(run_name(folder.path.name))), "resume", given)
+    root = root.put(["name"], Node.of(run_name(folder.path.name)))
+    return _start(Document(override(root, asked.overrides)), "resume", asked)
 
 
-def _start(config: str | Node | None, if_exists: str, given: dict[str, Any]) -> ExitCode:
+def _start(document: Document, if_exists: str, asked: Request) -> ExitCode:
     """A new run on a `ds_dir` that may exist."""
-
-    def plan(path: str, overrides: Sequence[str], check_files: bool) -> Submission:
-        planned = plan_recording(
-            Document(override(config, overrides)) if isinstance(config, Node) else load_config(path, overrides)
-        )
-        assert isinstance(planned.destination, DatasetDestination)
-        return replace(planned, destination=replace(planned.destination, if_exists=if_exists))
-
-    if if_exists == "resume":
-        given["resnapshot"] = False  # a new run freezes the source anyway
-    return submit_config(plan, config=config.origin if isinstance(config, Node) else config, resume=None, **given)
+    planned = plan_document(document, kind="record")
+    assert isinstance(planned.destination, DatasetDestination)
+    return submit_new(replace(planned, destination=replace(planned.destination, if_exists=if_exists)), asked)
 
 
 @click.command()

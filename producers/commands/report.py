@@ -7,14 +7,11 @@ from collections import Counter
 
 import click
 
-from broker import cluster
 from labq.errors import BadInput
 from producers import locate
-from producers.terminal.text import short_path
-from results.rundir import RunDir
+from producers.paths import short_path
 from results.tables.markup import latex_document
 from results.tables.paper import FORMATS, render_report
-from results.view import RunView
 
 
 @click.command()
@@ -48,14 +45,9 @@ def report(
         raise BadInput(f"{both.pop()} is given to both --maximize and --minimize. Choose one.")
     found = list(dict.fromkeys(map(locate.find_run, runs)))
     names = Counter(run.path.name for run in found)
-    views = {run.path.name if names[run.path.name] == 1 else short_path(run.path): _view(run) for run in found}
+    views = {run.path.name if names[run.path.name] == 1 else short_path(run.path): locate.view_of(run) for run in found}
+    for view in views.values():
+        view.refresh()
     directions = dict.fromkeys(maximize, True) | dict.fromkeys(minimize, False)
     text = render_report(views, form, metrics, digits, directions)
     sys.stdout.write(latex_document(text) if standalone else text)
-
-
-def _view(run: RunDir) -> RunView:
-    """A finished run is read from its directory, with no broker."""
-    view = RunView(run, None if run.finished.exists() else cluster.connect_if_used())
-    view.refresh()
-    return view

@@ -14,14 +14,13 @@ import click
 from broker import cluster, ondemand
 from labq.errors import BadInput, ExitCode, JobFailed
 from labq.values import Value
-from producers import locate
-from producers.commands.submit import see_through, show_plan, submit_options
+from producers.commands.submit import Request, submit_new, submit_options
 from producers.config import parse_value
 from producers.config.fields import unexpand
-from producers.planning.grid import plan_command, plan_function
+from producers.planning.single import plan_command, plan_function
 from producers.submitting.start import start
-from producers.terminal.progress import Watcher, sum_up
-from producers.terminal.text import say, short_path
+from producers.terminal.progress import Watcher
+from producers.terminal.text import say
 
 _gpus = click.option("--gpus", type=click.IntRange(min=0), metavar="N", help="Cards for the job. Default: one, if any.")
 
@@ -31,34 +30,16 @@ _gpus = click.option("--gpus", type=click.IntRange(min=0), metavar="N", help="Ca
 @click.option("--name", help="The run's name. Default: the script's.")
 @submit_options
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
-def run(
-    command: Sequence[str],
-    gpus: int | None,
-    name: str | None,
-    overrides: Sequence[str],
-    dry_run: bool,
-    as_json: bool,
-    detach: bool,
-    fail_fast: bool,
-) -> ExitCode:
+def run(command: Sequence[str], gpus: int | None, name: str | None, **given: Any) -> ExitCode:
     """Run one command as a job, and show its output.
 
     \b
       labq run -- python train.py --epochs 3 --out {out}
       labq run --gpus 2 --set timeout=1h --detach -- python train.py
     """
-    submission = plan_command(command, name=name, settings=_settings(gpus), overrides=overrides)
-    if dry_run:
-        return show_plan(submission, as_json)
-    handle = start(submission, say)
-    if detach:
-        return see_through(handle, detach)
-    locate.remember(handle.dir.parent)
-    say(f"Run directory: {short_path(handle.dir)}")
-    view = handle._view
-    code = Watcher(view, handle._ledger, echo=sys.stdout).wait()
-    sum_up(view, table=any(outcome.metrics for outcome in view.outcomes.values()))
-    return code
+    asked = Request(**given)
+    submission = plan_command(command, name=name, settings=_settings(gpus), overrides=asked.overrides)
+    return submit_new(submission, asked, echo=sys.stdout)
 
 
 @click.command()
@@ -78,9 +59,8 @@ def call(function: str, arguments: Sequence[str], gpus: int | None, overrides: S
     with tempfile.TemporaryDirectory(prefix=".labq-call-", dir=place, ignore_cleanup_errors=True) as output:
         Path(output).chmod(place.stat().st_mode)
         settings = {**_settings(gpus), "snapshot": False, "output": unexpand(output), "priority": "high"}
-        handle = start(plan_function(function, _keywords(arguments), settings=settings, overrides=overrides), say)
-        view = handle._view
-        code = Watcher(view, handle._ledger, echo=sys.stderr).wait()
+        view = start(plan_function(function, _keywords(arguments), settings=settings, overrides=overrides), say)
+        code = Watcher(view, echo=sys.stderr).wait()
         outcome = view.outcome(view.jobs[0])
         if code is ExitCode.FAILED:
             raise JobFailed(f"{function} did not return: {outcome.cause}")

@@ -5,14 +5,14 @@ from __future__ import annotations
 import signal
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import click
 
 from broker import cluster
 from labq.errors import ExitCode
 from producers.config import load, validate
-from producers.config.fields import Seconds, Word, matching
+from producers.config.fields import QueueName, Seconds
 from producers.config.slurm import SlurmKeys
 from producers.slurm.batch import Batch
 from producers.slurm.holder import Holder
@@ -20,7 +20,7 @@ from producers.terminal.text import say
 
 
 class _Options(SlurmKeys):
-    queue: Annotated[Word, matching(r"[A-Za-z0-9_.-]{1,100}", "a name of letters, digits and _ . -")]
+    queue: QueueName
     grace: Seconds
     idle: Seconds
 

@@ -17,10 +17,9 @@ from labq.spec import Job, Json, Outcome
 from labq.states import State
 from producers import locate
 from producers.commands.completion import run_argument
-from producers.glance import glance
-from producers.handle import status_of
-from producers.submitting.placement import why_waiting
-from producers.terminal.text import print_columns, say, short_path
+from producers.following import glance, status_of, why_waiting
+from producers.paths import short_path
+from producers.terminal.text import print_columns, say
 from results.outputs import read_finished, spell_counts
 from results.rundir import RunDir
 from results.tables.display import spell_seconds
@@ -145,7 +144,7 @@ def _print_jobs(rows: Sequence[Json]) -> None:
 
 
 def _job_rows(view: RunView, jobs: Sequence[Job]) -> list[Json]:
-    reasons = why_waiting(view, view.ledger) if view.ledger and view.standing else {}
+    reasons = why_waiting(view)
     return [_job_row(view, job, reasons) for job in jobs]
 
 

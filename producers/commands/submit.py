@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-import json
 import os
-import shlex
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, TextIO, TypeVar
 
 import click
 
-from labq.commands import render_argv, render_kwargs
 from labq.errors import BadInput, ExitCode
-from labq.spec import Job, Json, Plan
 from producers import locate
 from producers.commands.completion import run_argument
-from producers.handle import Run
-from producers.planning.grid import plan_grid, plan_train
-from producers.slurm import attached
+from producers.paths import short_path
+from producers.planning.kinds import plan_config
+from producers.planning.stored import plan_stored
 from producers.submission import Submission
 from producers.submitting import resuming
-from producers.submitting.start import check_source, start
+from producers.submitting.start import start
+from producers.terminal.dry_run import list_jobs, show_plan
 from producers.terminal.progress import Watcher, sum_up
-from producers.terminal.text import say, short_path
-from results.rundir import RunDir
+from producers.terminal.text import say
+from results.view import RunView
 
 F = TypeVar("F", bound=Callable[..., Any])
-Planner = Callable[..., Submission]
 
 LATEST = "\0"  # --resume with no RUN
 
@@ -62,6 +59,29 @@ config_options = _options(
 )
 
 
+@dataclass
+class Request:
+    """What was given for `config_options`, or for `submit_options` alone."""
+
+    dry_run: bool
+    as_json: bool
+    detach: bool
+    overrides: Sequence[str]
+    fail_fast: bool
+    config: str | None = None
+    resume: str | None = None
+    resnapshot: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.config and self.resume and os.path.isfile(self.resume):  # `--resume sweep.yaml`
+            self.config, self.resume = self.resume, LATEST
+        if self.resnapshot and not self.resume:
+            raise BadInput("--resnapshot goes with --resume. A new run always freezes the source.")
+        if self.as_json and not self.dry_run:
+            raise BadInput("--json goes with --dry-run. For a run's jobs, use `labq status RUN --json`.")
+        self.overrides = [*self.overrides, *["fail_fast=true"] * self.fail_fast]
+
+
 @click.command()
 @config_options
 def grid(**given: Any) -> ExitCode:
@@ -71,7 +91,7 @@ def grid(**given: Any) -> ExitCode:
       labq grid sweep.yaml --dry-run
       labq grid sweep.yaml --set 'seeds=[1, 2, 3]' --resume
     """
-    return submit_config(plan_grid, **given)
+    return submit_config(Request(**given), "grid")
 
 
 @click.command()
@@ -82,7 +102,7 @@ def train(**given: Any) -> ExitCode:
     \b
       labq train train.yaml --set ddp.ranks=4
     """
-    return submit_config(plan_train, **given)
+    return submit_config(Request(**given), "train")
 
 
 @click.command()
@@ -97,89 +117,42 @@ def resume(run: str, **given: Any) -> ExitCode:
       labq resume 3 --resnapshot      after mending the script
       labq resume 3 --set timeout=4h
     """
-    return submit_config(plan_grid, config=None, resume=run, **given)
+    return submit_config(Request(resume=run, **given))
 
 
-def submit_config(
-    planner: Planner,
-    *,
-    config: str | None,
-    resume: str | None,
-    resnapshot: bool,
-    overrides: Sequence[str],
-    fail_fast: bool,
-    dry_run: bool,
-    as_json: bool,
-    detach: bool,
-) -> ExitCode:
-    if not config and resume not in (None, LATEST) and os.path.isfile(resume or ""):  # `--resume sweep.yaml`
-        config, resume = resume, LATEST
-    if resnapshot and not resume:
-        raise BadInput("--resnapshot goes with --resume. A new run always freezes the source.")
-    if as_json and not dry_run:
-        raise BadInput("--json goes with --dry-run. For a run's jobs, use `labq status RUN --json`.")
-    overrides = [*overrides, *["fail_fast=true"] * fail_fast]
-    if config:
-        submission = planner(config, overrides, check_files=resnapshot or not resume)
-        if not resume:
-            return show_plan(submission, as_json) if dry_run else see_through(start(submission, say), detach)
-        run = locate.find_run(submission.plan.name if resume == LATEST else resume, [submission.output])
-    elif resume and resume != LATEST:
-        run = locate.find_run(resume)
-        submission = resuming.replan(run, overrides, check_files=resnapshot)
+def submit_config(asked: Request, kind: str | None = None) -> ExitCode:
+    """Start the config that was named, or resume a run under that config or its own."""
+    if asked.config:
+        check_files = asked.resnapshot or not asked.resume
+        submission = plan_config(asked.config, asked.overrides, kind=kind, check_files=check_files)
+        if not asked.resume:
+            return submit_new(submission, asked)
+        run = locate.find_run(submission.plan.name if asked.resume == LATEST else asked.resume, [submission.output])
+    elif asked.resume and asked.resume != LATEST:
+        run = locate.find_run(asked.resume)
+        submission = plan_stored(run, asked.overrides, check_files=asked.resnapshot)
     else:
         raise click.UsageError("Name a config file.")
-    if dry_run:
-        _list_jobs(run, *resuming.preview(run, submission, say, resnapshot=resnapshot), as_json)
+    if asked.dry_run:
+        list_jobs(run, *resuming.preview(run, submission, say, resnapshot=asked.resnapshot), asked.as_json)
         return ExitCode.OK
-    return see_through(resuming.resume(run, submission, say, resnapshot=resnapshot), detach)
+    return _see_through(resuming.resume(run, submission, say, resnapshot=asked.resnapshot), asked.detach)
 
 
-def see_through(run: Run, detach: bool) -> ExitCode:
-    locate.remember(run.dir.parent)
+def submit_new(submission: Submission, asked: Request, *, echo: TextIO | None = None) -> ExitCode:
+    """With `echo`, the output of the run's only job goes there, and there is a table only if it has metrics."""
+    if asked.dry_run:
+        show_plan(submission, asked.as_json)
+        return ExitCode.OK
+    return _see_through(start(submission, say), asked.detach, echo)
+
+
+def _see_through(view: RunView, detach: bool, echo: TextIO | None = None) -> ExitCode:
+    locate.remember(view.run.path.parent)
     if detach:
-        print(run.dir)
+        print(view.run.path)
         return ExitCode.OK
-    view, ledger = run._view, run._ledger
-    say(f"Run directory: {short_path(run.dir)}")
-    code = Watcher(view, ledger).wait()
-    sum_up(view)
+    say(f"Run directory: {short_path(view.run.path)}")
+    code = Watcher(view, echo=echo).wait()
+    sum_up(view, table=not echo or any(outcome.metrics for outcome in view.outcomes.values()))
     return code
-
-
-def show_plan(submission: Submission, as_json: bool) -> ExitCode:
-    snapshot = check_source(submission)
-    for note in (*submission.notes, *submission.faults):
-        say(note)
-    jobs = submission.jobs
-    if destination := submission.destination:
-        destination.check(None, try_code=False)
-        done = destination.survey(say)
-        jobs = [job for job in jobs if job.name not in done]
-    _list_jobs(RunDir.next(submission.output, submission.plan.name), submission.plan, jobs, as_json)
-    if batch := submission.slurm:
-        say(f"Would hold {batch.workers} Slurm jobs of this script:\n{batch.script(attached.IDLE_S)}")
-    if snapshot:
-        say(f"Would freeze {snapshot.files:,} files ({snapshot.bytes / 1e6:.1f} MB) of {snapshot.source}")
-        for place, reason in snapshot.links:
-            say(f"  linked, not frozen: {place} ({reason})")
-    return ExitCode.OK
-
-
-def _list_jobs(run: RunDir, plan: Plan, jobs: Sequence[Job], as_json: bool) -> None:
-    listed = (_describe(run, plan, job) for job in jobs)
-    if as_json:
-        print("[" + ",\n ".join(map(json.dumps, listed)) + "]")
-        return
-    print(f"{len(jobs):,} job{'s' * (len(jobs) != 1)}")
-    for job in listed:
-        arguments = ", ".join(f"{name}={value!r}" for name, value in job.get("kwargs", {}).items())
-        print(f"{job['function']}({arguments})" if "function" in job else shlex.join(job["argv"]))
-
-
-def _describe(run: RunDir, plan: Plan, job: Job) -> Json:
-    stage, places = plan.stages[job.stage], run.places(plan, job)
-    described = {"job": job.name, "stage": job.stage, "after": job.after, "params": plan.data_of(job)}
-    if stage.command:
-        return {**described, "argv": render_argv(plan, job, places)}
-    return {**described, "argv": [], "function": stage.function, "kwargs": render_kwargs(plan, job, places)}

@@ -15,14 +15,14 @@ from rich.text import Text
 
 from broker import cluster
 from labq.errors import ExitCode, NoBroker
-from labq.spec import MAIN_STAGE
 from labq.states import State
 from producers import locate
 from producers.commands import workers
 from producers.commands.completion import run_argument
-from producers.handle import follow, status_of
-from producers.submitting.placement import why_waiting
-from producers.terminal.text import columns, say, screen_width, short_path, wrapped
+from producers.following import follow, status_of
+from producers.paths import short_path
+from producers.terminal.progress import spell_waits
+from producers.terminal.text import columns, say, screen_width, wrapped
 from results.kinds import summing_of
 from results.outputs import spell_counts
 from results.summing import Summing
@@ -71,9 +71,8 @@ class _Screen:
         self._summing: Summing | None = None
 
     def frames(self, every_s: float) -> Iterator[list[str]]:
-        assert self._view.ledger
         due = 0.0
-        for news in follow(self._view, self._view.ledger):
+        for news in follow(self._view):
             if (began := time.monotonic()) < due or status_of(self._view).state != "running":
                 continue
             try:
@@ -100,9 +99,8 @@ class _Screen:
         failures = dict.fromkeys(each.cause for each in view.outcomes.values() if each.state is State.FAILED)
         for cause in list(failures)[:3]:
             yield from wrapped(f"Failed: {cause}", width, rest="    ")
-        if state == "running" and view.ledger:
-            for stage, why in why_waiting(view, view.ledger).items():
-                yield from wrapped(f"Waiting{f' ({stage})' * (stage != MAIN_STAGE)}: {why}.", width, rest="    ")
+        for wait in spell_waits(view) if state == "running" else ():
+            yield from wrapped(wait, width, rest="    ")
         if table := self._summing.table(_BEST):
             yield ""
             yield from columns(table.header, table.rows, width)

@@ -1,11 +1,11 @@
-"""Configs: reading them with positions, checking them, and the steps that turn one into a plan.
+"""Configs: reading them with positions, and checking their keys. Private, though the keys are public.
 
 Any format starts from `load`, whose `Document` can point at the line of a key. A native config is then `validate`d
-against a subclass of `schema.Common`, and `common.Project` resolves the keys that all configs share.
+against a subclass of `schema.Common`.
 """
 
-from producers.config.document import Document, Node, suggest
+from producers.config.document import Document, Node
 from producers.config.messages import validate
 from producers.config.overrides import load, parse_value
 
-__all__ = ["Document", "Node", "load", "parse_value", "suggest", "validate"]
+__all__ = ["Document", "Node", "load", "parse_value", "validate"]

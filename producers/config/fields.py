@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import getpass
 import os
 import re
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, PlainValidator, TypeAdapter
 
+from broker import settings
 from labq.values import Value
 from producers.config.document import as_value, clip, suggest
 
@@ -66,15 +66,8 @@ def path(raw: Any) -> str:
     if not expanded:
         raise ValueError("expected a path, got nothing.")
     if "<USERNAME>" in expanded:
-        expanded = expanded.replace("<USERNAME>", _user())
+        expanded = expanded.replace("<USERNAME>", settings.user())
     return os.path.expanduser(expanded)
-
-
-def _user() -> str:
-    try:
-        return os.environ.get("LABQ_USER") or getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return str(os.getuid())
 
 
 def switch(raw: Any) -> bool | None:
@@ -207,6 +200,7 @@ PathText = Annotated[str, PlainValidator(path)]
 Flag = Annotated[bool, PlainValidator(_flag)]
 Seconds = Annotated[float, PlainValidator(_seconds)]
 Bytes = Annotated[int, PlainValidator(_size)]
+QueueName = Annotated[Word, matching(r"[A-Za-z0-9_.-]{1,100}", "a name of letters, digits and _ . -")]
 AnyValue = Annotated[Value, PlainValidator(as_value)]
 Values = Annotated[list[Value], PlainValidator(_swept)]
 SomeValues = Annotated[Values, AfterValidator(filled)]

@@ -11,6 +11,7 @@ from typing import Any
 from labq.errors import BadInput
 from labq.values import Value
 from producers.config.document import Document, Node, check_text, clip, problem
+from producers.config.plain import is_namespace, read_plain
 from producers.config.reader import MAX_FILE_BYTES, MAX_STORED_BYTES, read_text, read_yaml, type_scalar
 
 _DOTTED_NAMES = ("grid", "zip", "params", "env")  # `grid.optim.lr` is the parameter `optim.lr`
@@ -26,7 +27,8 @@ def load(
     elif isinstance(config, (str, os.PathLike)):
         label = os.fspath(config)
         path = Path(os.path.abspath(os.path.expanduser(label)))
-        saved = read_yaml(read_text(path, label, MAX_STORED_BYTES if is_stored else MAX_FILE_BYTES), label)
+        text = read_text(path, label, MAX_STORED_BYTES if is_stored else MAX_FILE_BYTES)
+        saved = read_plain(text, label) if is_namespace(text) else read_yaml(text, label)
     else:
         raise BadInput(f"A config is the path of a file, or a dict, and not a value of type {type(config).__name__}.")
     if not isinstance(saved.content, dict):

@@ -22,6 +22,7 @@ from producers.config.fields import (
     Flag,
     OneOrMore,
     PathText,
+    QueueName,
     Seconds,
     SomeValues,
     Text,
@@ -156,7 +157,7 @@ class Common(Section):
     python: PathText | None = None
     env: dict[EnvName, Annotated[str, PlainValidator(_env_value)]] = Field(default={}, repr=False)
     resources: ResourceKeys = Field(default_factory=ResourceKeys)
-    queue: Annotated[Word, matching(r"[A-Za-z0-9_.-]{1,100}", "a name of letters, digits and _ . -")] = "gpu"
+    queue: QueueName = "gpu"
     priority: Annotated[str, choice("low", "normal", "high")] = "normal"
     timeout: Seconds | None = None
     grace: Seconds = 30.0

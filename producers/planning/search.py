@@ -10,12 +10,12 @@ from labq.errors import BadInput
 from labq.search import Pruning, Search
 from labq.spec import Goal, Job, Plan
 from labq.sweep import Sweep
-from producers.config.common import Project
 from producers.config.document import Key, clip
-from producers.config.points import check_count
 from producers.config.schema import Grid
 from producers.config.search import PruneKeys
-from producers.config.stages import Stages
+from producers.planning.points import check_count
+from producers.planning.project import Project
+from producers.planning.stages import Stages
 from producers.submission import Submission
 from results.search.library import REMEDY, has_optuna
 from results.search.sampling import RANDOM_START, first_points

@@ -1,1 +1,1 @@
-"""Submitting a recording: its config, its plan, and taking over its `ds_dir` (see docs/record.md)."""
+"""A recording's `ds_dir`: the config that it keeps, and taking it over for a run (see docs/record.md). Private."""

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-import re
-from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Collection
 from typing import Annotated, Any, ClassVar
 
 import yaml
@@ -15,15 +13,12 @@ from pydantic import PlainValidator, field_validator, model_validator
 from labq.recording.layout import CONFIG_HEADER, FORMAT_VERSION, DatasetDir, format_of
 from labq.spec import Json
 from producers.config import Document, Node, fields, load, validate
-from producers.config.document import problem
 from producers.config.fields import AnyValue, Flag, PathText, Seconds, Text, choice, whole
 from producers.config.messages import BadKey, Section
-from producers.config.overrides import override
-from producers.config.reader import TAG, read_text, syntax_error
+from producers.config.plain import NAMESPACE, read_plain
+from producers.config.reader import read_text
 from producers.config.schema import Common, read_function
 
-_NAMESPACE = "python/object:argparse.Namespace"
-_PATH = re.compile(r"python/object/apply:pathlib\.(_local\.)?(Pure)?(Posix)?Path")
 _MAX_FRAMES_PER_CHUNK = 1_000_000
 
 
@@ -107,54 +102,13 @@ class Record(DatasetKeys, Common):
         return seconds
 
 
-class _PlainLoader(yaml.SafeLoader):
-    """Takes the tags that CosyPose writes for the data beneath them."""
-
-
-def _untagged(loader: yaml.SafeLoader, tag: str, node: yaml.Node) -> Any:
-    tag = f"python/{tag}"
-    if tag == _NAMESPACE and isinstance(node, yaml.MappingNode):
-        return loader.construct_mapping(node, deep=True)
-    if (tag == "python/tuple" or _PATH.fullmatch(tag)) and isinstance(node, yaml.SequenceNode):
-        items = loader.construct_sequence(node, deep=True)
-        return items if tag == "python/tuple" else str(Path(*map(str, items)))
-    raise yaml.MarkedYAMLError(problem=f"only plain data is read, and not !!{tag}", problem_mark=node.start_mark)
-
-
-_PlainLoader.add_multi_constructor(f"{TAG}python/", _untagged)
-
-
-def _read_plain(path: Path) -> Node:
-    text = read_text(path, str(path))
-    try:
-        data = yaml.load(text, _PlainLoader)
-    except yaml.YAMLError as error:
-        raise syntax_error(error, text, str(path)) from None
-    except (ValueError, RecursionError) as error:
-        raise problem(str(path), f"not valid YAML: {error}.") from None
-    if not isinstance(data, dict):
-        raise problem(str(path), "this is no dataset's config. Restore it, or record anew with --overwrite.")
-    return Node(
-        {str(name): Node(Node.of(item, [str(name)]).content, str(path)) for name, item in data.items()}, str(path)
-    )
-
-
-def load_config(config: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str]) -> Document:
-    """As `load`, but the file may be one that CosyPose wrote."""
-    if isinstance(config, (str, os.PathLike)) and os.path.isfile(config):
-        path = Path(os.path.abspath(config))
-        if _is_tagged(path):
-            return Document(override(_read_plain(path), overrides), path)
-    return load(config, overrides)
-
-
 def stored_config(dataset: DatasetDir) -> Node | None:
     """What a dataset says that it holds."""
     if not (path := dataset.find_config()):
         return None
     if format_of(path):
-        return _only(_read_plain(path), DatasetKeys.model_fields)
-    root = _read_plain(path) if _is_tagged(path) else load(path).root  # or else a user's own, in YAML 1.2
+        return _only(read_plain(read_text(path, str(path)), str(path)), DatasetKeys.model_fields)
+    root = load(path).root  # CosyPose's, or a user's own
     return _only(root, [*DatasetKeys.model_fields, "distributed", "n_workers"])
 
 
@@ -167,14 +121,10 @@ def spell_config(keys: DatasetKeys, ds_dir: str) -> str:
     """A dataset's config.yaml. It names no path, user or host, unless it is for CosyPose."""
     data, tag = {name: item for name, item in keys.as_data().items() if item is not None}, ""
     if (keys.scene_cls or "").startswith("cosypose."):
-        data, tag = {"ds_dir": ds_dir, "ds_name": os.path.basename(ds_dir), **data}, f"!!{_NAMESPACE}\n"
+        data, tag = {"ds_dir": ds_dir, "ds_name": os.path.basename(ds_dir), **data}, f"!!{NAMESPACE}\n"
     return f"{CONFIG_HEADER}{FORMAT_VERSION}\n{tag}{yaml.safe_dump(data, sort_keys=False, default_flow_style=None)}"
 
 
 def _only(root: Node, names: Collection[str]) -> Node:
     entries = root.content if isinstance(root.content, dict) else {}
     return Node({name: node for name, node in entries.items() if name in names}, root.origin)
-
-
-def _is_tagged(path: Path) -> bool:
-    return bool(re.search(f"^(--- )?!!{_NAMESPACE}", read_text(path, str(path)), re.MULTILINE))

@@ -7,7 +7,7 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,9 +22,9 @@ from labq.recording.job import chunk_metrics
 from labq.recording.layout import DatasetDir, Owner, format_of, read_private
 from labq.spec import Json
 from producers.config.document import clip
+from producers.paths import short_path
 from producers.recording.config import Record, spell_config, stored_keys
-from producers.submission import Done, Submission
-from producers.terminal.text import short_path
+from producers.submission import Done, Say, Submission
 from results.recording.dataset import Dataset
 from results.rundir import RunDir
 
@@ -54,11 +54,11 @@ class DatasetDestination:
         if try_code and self.config.check_scene:
             self._try_import()
 
-    def survey(self, say: Callable[[str], None]) -> Done:
+    def survey(self, say: Say) -> Done:
         findings = () if self.if_exists == "overwrite" else self._findings(say)
         return self._by_job({chunk.seed: chunk_metrics(chunk, it.receipt) for chunk, it in findings if it.receipt})
 
-    def claim(self, run: RunDir, say: Callable[[str], None], *, is_new: bool) -> Done:
+    def claim(self, run: RunDir, say: Say, *, is_new: bool) -> Done:
         folder = self.dataset.dir
         try:
             folder.path.mkdir(parents=True, exist_ok=self.if_exists != "refuse" or not is_new)
@@ -85,7 +85,7 @@ class DatasetDestination:
             folder.beat()
         return self._by_job(done)
 
-    def _prepare(self, say: Callable[[str], None]) -> dict[int, dict[str, float]]:
+    def _prepare(self, say: Say) -> dict[int, dict[str, float]]:
         folder = self.dataset.dir
         if self.if_exists == "overwrite":
             self._clear()
@@ -105,11 +105,11 @@ class DatasetDestination:
         jobs = self.submission.jobs
         return {job.name: by_seed[job.seed.data] for job in jobs if job.seed and job.seed.data in by_seed}
 
-    def _findings(self, say: Callable[[str], None]) -> Iterator[tuple[Chunk, Finding]]:
+    def _findings(self, say: Say) -> Iterator[tuple[Chunk, Finding]]:
         suspects = (read_private(self.dataset.dir.suspects) or {}).get("seeds", ())
         return inspect_chunks(self.dataset, set(suspects), say)
 
-    def _mend(self, say: Callable[[str], None]) -> dict[int, dict[str, float]]:
+    def _mend(self, say: Say) -> dict[int, dict[str, float]]:
         dataset, done, damaged = self.dataset, {}, []
         for chunk, finding in self._findings(say):
             dataset.dir.beat()
@@ -200,9 +200,7 @@ class DatasetDestination:
                 )
 
 
-def inspect_chunks(
-    dataset: Dataset, thorough: Collection[int], say: Callable[[str], None]
-) -> Iterator[tuple[Chunk, Finding]]:
+def inspect_chunks(dataset: Dataset, thorough: Collection[int], say: Say) -> Iterator[tuple[Chunk, Finding]]:
     said_at = time.monotonic()
     for count, seed in enumerate(dataset.seeds):
         if time.monotonic() - said_at > _SAY_EVERY_S:

@@ -1,20 +1,18 @@
-"""Whether the cluster can run a plan, and why a run's jobs are waiting."""
+"""Whether the local cluster can run a plan."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from broker.hosts import Host, obstacle, settle, shortfall
-from broker.ledger import Ledger
+from broker.hosts import Host, settle, shortfall
 from labq.errors import BadInput
-from labq.spec import MAIN_STAGE, Plan, Resources, Stage
-from labq.states import State
-from results.view import RunView
+from labq.spec import MAIN_STAGE, Plan, Stage
+from producers.submission import Say
 
 
-def fit_to_local(plan: Plan, hosts: Sequence[Host], say: Callable[[str], None]) -> Plan:
+def fit_to_local(plan: Plan, hosts: Sequence[Host], say: Say) -> Plan:
     """Apply the submitter's CUDA_VISIBLE_DEVICES, and refuse what the local cluster can never run."""
     queue = plan.policy.queue
     if not (serving := [host for host in hosts if host.serves(queue)]):
@@ -49,32 +47,6 @@ def fit_to_local(plan: Plan, hosts: Sequence[Host], say: Callable[[str], None]) 
             raise BadInput(f"{_subject(stage)} can never run here: {next(filter(None, reasons))}. {remedy}.")
         stages[name] = replace(stage, resources=request)
     return replace(plan, stages=stages)
-
-
-def why_waiting(view: RunView, ledger: Ledger) -> dict[str, str]:
-    """For each stage with queued jobs that no live worker can start, the reason."""
-    queued = {name for name, outcome in view.outcomes.items() if outcome.state is State.QUEUED}
-    stages = {job.stage for job in view.jobs if job.name in queued} if queued else set()
-    if not stages:
-        return {}
-    queue = view.plan.policy.queue
-    hosts = [host for host in ledger.hosts() if host.serves(queue)]
-    refusals = ledger.refusals(view.id)
-    found = {name: _why(view.plan.stages[name].resources, queue, hosts, refusals) for name in sorted(stages)}
-    return {name: reason for name, reason in found.items() if reason}
-
-
-def _why(request: Resources, queue: str, hosts: list[Host], refusals: dict[str, str]) -> str | None:
-    request = settle(request, hosts)
-    if not (hosts := [host for host in hosts if not host.stopping]):
-        return f"no worker serves queue {queue}; start one with `celery -A workers worker -Q {queue}`"
-    reasons = [refusals.get(host.id) or obstacle(host, request) for host in hosts]
-    if (able := reasons.count(None)) >= request.nodes:
-        return None
-    if request.nodes > 1:
-        reasons.insert(0, f"it needs {request.nodes} workers, and {able} can run it")
-    distinct = list(dict.fromkeys(filter(None, reasons)))
-    return "; ".join(distinct[:3]) + (f"; and {len(distinct) - 3} more such reasons" if len(distinct) > 3 else "")
 
 
 def _subject(stage: Stage) -> str:

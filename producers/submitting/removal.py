@@ -13,17 +13,10 @@ from broker import settings
 from broker.ledger import Ledger
 from labq.errors import BadInput, MachineFault
 from labq.spec import Plan
+from producers.paths import holds
 from producers.submission import Submission
 from results.rundir import RunDir
 from results.tables.dept import Layout
-
-
-def holds(folder: Path, path: Path) -> bool:
-    """Whether `path` is `folder` or lies in it, or is reached through a link that lies in it."""
-    real, steps = os.path.realpath(folder), (path.absolute(), *path.absolute().parents)
-    # Each step as the entry that it is in its own folder, which may be a link.
-    entries = (Path(os.path.normpath(Path(os.path.realpath(step.parent), step.name))) for step in steps)
-    return any(place.is_relative_to(real) for place in (Path(os.path.realpath(path)), *entries))
 
 
 def check_unowned(submission: Submission, ledger: Ledger, own: RunDir | None = None) -> None:

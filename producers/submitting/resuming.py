@@ -4,64 +4,26 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import count
 from pathlib import Path
 
 from broker import cluster, settings
 from labq.errors import BadInput, MachineFault
 from labq.files import sharing
-from labq.spec import Job, Json, Outcome, Plan
+from labq.spec import Job, Outcome, Plan
 from labq.states import TARGET_MET, State
-from producers.config import Document, load
-from producers.config.common import literal_secrets
-from producers.config.overrides import override
-from producers.handle import Run
-from producers.planning.grid import plan_document
 from producers.planning.search import carry_over
-from producers.recording.planning import plan_recording
 from producers.slurm.attached import attach
 from producers.source.provenance import describe
 from producers.source.snapshot import Snapshot, freeze
-from producers.submission import Done, Submission
+from producers.submission import Done, Say, Submission
 from producers.submitting.matching import match
-from producers.submitting.start import Say, check_source, enter, reach_cluster, store
+from producers.submitting.start import check_source, enter, reach_cluster, store
 from results.metrics.scoring import definitions_of, score
 from results.rundir import RunDir
 from results.view import RunView
-
-# By `Plan.kind`. Each takes a loaded config and `check_files`.
-_PLANNERS: dict[str, Callable[..., Submission]] = {
-    "grid": plan_document,
-    "record": plan_recording,
-    "train": partial(plan_document, kind="train"),
-}
-
-
-def replan(run: RunDir, overrides: Sequence[str], *, check_files: bool) -> Submission:
-    """Plan a run's own config.yaml. The passwords that it lacks come from the config that it was made from."""
-    stored = load(run.config, is_stored=True)
-    root, path, saved = stored.root, None, None
-    with suppress(BadInput):
-        if spelt := run.read_info()["config"]:
-            original = load(spelt)
-            path, saved = original.path, original.as_saved
-            for key in literal_secrets(original.root):
-                if (secret := original.find(key)) and _takes(stored, original, key):
-                    root = root.put(key, secret)
-    document = Document(override(root, overrides), path or stored.path, saved)
-    return _PLANNERS[run.read_plan()[0].kind](document, check_files=check_files)
-
-
-def _takes(stored: Document, original: Document, key: tuple[str, str]) -> bool:
-    """A mail password goes only to the server that it was meant for."""
-    if key[0] == "env":
-        return stored.find(key) is not None
-    hosts = [node and node.value() for node in (each.find(["mail", "host"]) for each in (stored, original))]
-    return hosts[0] is not None and hosts[0] == hosts[1]
 
 
 class _Revision:
@@ -139,7 +101,7 @@ def preview(run: RunDir, submission: Submission, say: Say, *, resnapshot: bool) 
     return revision.submission.plan, revision.to_run()
 
 
-def resume(run: RunDir, submission: Submission, say: Say, *, resnapshot: bool = False) -> Run:
+def resume(run: RunDir, submission: Submission, say: Say, *, resnapshot: bool) -> RunView:
     snapshot = check_source(submission) if resnapshot else None
     if destination := submission.destination:
         destination.check(run, try_code=resnapshot)
@@ -152,7 +114,8 @@ def resume(run: RunDir, submission: Submission, say: Say, *, resnapshot: bool = 
             revision = _Revision(view, submission, resnapshot=resnapshot)
             if destination:
                 revision.trust(destination.claim(run, say, is_new=False))
-            info = _freeze_again(view, snapshot, submission.plan) if resnapshot else view.info
+            if resnapshot:
+                _freeze_again(view, snapshot, submission.plan)
             run.write_retired([*revision.retired, *view.jobs])  # a kill before the next line forgets no name
             store(run, revision.submission)
             run.write_retired(revision.retired)
@@ -162,12 +125,12 @@ def resume(run: RunDir, submission: Submission, say: Say, *, resnapshot: bool = 
             if (search := submission.plan.search) and search.grows:
                 news += f", and new points until there are {search.points:,}"
             run.note(f"resumed in {cluster.name()}: {news}")
-            enter(ledger, run, info, revision.submission, revision.entries)
+            resumed = enter(ledger, run, revision.submission, revision.entries)
             attach(run, submission.slurm, was_live=bool(view.standing and view.standing.phase != "finished"))
     except OSError as error:
         raise MachineFault(f"Cannot write {run.path}: {error}. Mend that and resume again.") from None
     say(f"Resuming: {news}.")
-    return Run(run, ledger)
+    return resumed
 
 
 def _check_ownership(view: RunView, resnapshot: bool) -> None:
@@ -186,7 +149,7 @@ def _is_same(first: Path, second: Path) -> bool:
     return not first.exists() or first.samefile(second)
 
 
-def _freeze_again(view: RunView, snapshot: Snapshot | None, plan: Plan) -> Json:
+def _freeze_again(view: RunView, snapshot: Snapshot | None, plan: Plan) -> None:
     """Put a new src/ in place. The old one stays beside it, as results.csv names the source that each job ran."""
     run, digest, carried = view.run, None, []
     if snapshot:
@@ -195,7 +158,7 @@ def _freeze_again(view: RunView, snapshot: Snapshot | None, plan: Plan) -> Json:
         digest = freeze(snapshot, fresh)
         if run.src.exists():
             earlier = [run.src / place for place in view.info.get("_carried", ())]
-            moved = _carry_over(run.src, fresh, run.info.stat().st_mtime, earlier)
+            moved = _move_written(run.src, fresh, run.info.stat().st_mtime, earlier)
             carried = [str(path.relative_to(run.src)) for path in moved]
             names = (run.path / f"src-{view.info['source_digest']}{f'-{n}' if n else ''}" for n in count())
             run.src.rename(next(name for name in names if not name.exists()))
@@ -203,10 +166,9 @@ def _freeze_again(view: RunView, snapshot: Snapshot | None, plan: Plan) -> Json:
     info = {**view.info, "source": plan.source, "source_digest": digest, **describe(Path(plan.source), plan.python)}
     run.write_info({**info, "_carried": carried})
     run.note(f"froze the source again, as {digest}")
-    return info
 
 
-def _carry_over(old: Path, new: Path, frozen_at: float, earlier: Sequence[Path]) -> Iterator[Path]:
+def _move_written(old: Path, new: Path, frozen_at: float, earlier: Sequence[Path]) -> Iterator[Path]:
     """Move what jobs wrote into their working directory, or an `earlier` one, since later jobs may read it."""
     for entry in list(old.iterdir()):
         twin = new / entry.name
@@ -216,4 +178,4 @@ def _carry_over(old: Path, new: Path, frozen_at: float, earlier: Sequence[Path])
                 entry.rename(twin)
                 yield entry
         elif all(path.is_dir() and not path.is_symlink() for path in (entry, twin)):
-            yield from _carry_over(entry, twin, frozen_at, earlier)
+            yield from _move_written(entry, twin, frozen_at, earlier)

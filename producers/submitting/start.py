@@ -18,18 +18,16 @@ from broker.ledger import Ledger, RunEntry, Secrets
 from labq.commands import render_argv
 from labq.errors import BadInput, MachineFault
 from labq.files import sharing, write_text
-from labq.spec import Job, Json, Outcome
+from labq.spec import Job, Outcome
 from labq.states import State
-from producers.handle import Run
 from producers.slurm.attached import attach
 from producers.source.provenance import describe
 from producers.source.snapshot import Snapshot, check_arguments, freeze, survey
-from producers.submission import Submission
+from producers.submission import Say, Submission
 from producers.submitting.placement import fit_to_local
 from producers.submitting.removal import check_unowned, remove_dirs
 from results.rundir import RunDir
-
-Say = Callable[[str], None]
+from results.view import RunView
 
 _COMMANDS_CHECKED = 200
 
@@ -67,7 +65,7 @@ def reach_cluster(submission: Submission, say: Say) -> tuple[Ledger, Submission]
     return ledger, submission
 
 
-def start(submission: Submission, say: Say) -> Run:
+def start(submission: Submission, say: Say) -> RunView:
     snapshot = check_source(submission)
     if destination := submission.destination:
         destination.check(None, try_code=True)
@@ -77,7 +75,7 @@ def start(submission: Submission, say: Say) -> Run:
         return _create(submission, snapshot, ledger, say)
 
 
-def _create(submission: Submission, snapshot: Snapshot | None, ledger: Ledger, say: Say) -> Run:
+def _create(submission: Submission, snapshot: Snapshot | None, ledger: Ledger, say: Say) -> RunView:
     destination = submission.destination
     try:
         run = RunDir.create(submission.output, submission.plan.name)
@@ -112,9 +110,9 @@ def _create(submission: Submission, snapshot: Snapshot | None, ledger: Ledger, s
         say(f"Resuming: {len(submission.jobs) - len(done):,} of {len(submission.jobs):,} jobs to run.")
     past = {name: Outcome(State.SUCCEEDED, metrics=metrics) for name, metrics in done.items()}
     with run.lock():
-        enter(ledger, run, info, submission, lambda: ((job, past.get(job.name, Outcome())) for job in submission.jobs))
+        view = enter(ledger, run, submission, lambda: ((job, past.get(job.name, Outcome())) for job in submission.jobs))
     attach(run, submission.slurm)
-    return Run(run, ledger)
+    return view
 
 
 def store(run: RunDir, submission: Submission) -> None:
@@ -124,16 +122,17 @@ def store(run: RunDir, submission: Submission) -> None:
 
 
 def enter(
-    ledger: Ledger, run: RunDir, info: Json, submission: Submission, jobs: Callable[[], Iterable[tuple[Job, Outcome]]]
-) -> None:
-    """Open the run in the ledger, and then ask `jobs` what to put there."""
+    ledger: Ledger, run: RunDir, submission: Submission, jobs: Callable[[], Iterable[tuple[Job, Outcome]]]
+) -> RunView:
+    """Open the run in the ledger, and then ask `jobs` what to put there. The view is not yet refreshed."""
+    view = RunView(run, ledger)
     hidden = Secrets(submission.env, dict(os.environ) if cluster.is_local() else None, submission.mail)
-    label = f"{info['user']}-{run.path.name}"
-    ledger.open(RunEntry(info["id"], label, run.path, submission.plan, info["source_digest"], hidden))
+    ledger.open(RunEntry(view.id, view.label, run.path, submission.plan, view.info["source_digest"], hidden))
     try:
-        ledger.put_jobs(info["id"], jobs())
+        ledger.put_jobs(view.id, jobs())
     except KeyboardInterrupt:
-        ledger.cancel_run(info["id"], "it was interrupted while being submitted")
-        ledger.seal(info["id"])
+        ledger.cancel_run(view.id, "it was interrupted while being submitted")
+        ledger.seal(view.id)
         raise
-    ledger.seal(info["id"])
+    ledger.seal(view.id)
+    return view

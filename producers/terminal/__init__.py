@@ -1,1 +1,1 @@
-"""What commands show while a run goes: progress, a job's output, and short texts. Private."""
+"""What commands show: a dry run, progress, a job's output, and short texts. Private."""

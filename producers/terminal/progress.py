@@ -11,14 +11,13 @@ from textwrap import indent
 from typing import TextIO
 
 from broker import settings
-from broker.ledger import Ledger
 from labq.errors import ExitCode, NoBroker
 from labq.spec import MAIN_STAGE, Outcome
 from labq.states import State
-from producers.handle import follow
-from producers.submitting.placement import why_waiting
+from producers.following import follow, why_waiting
+from producers.paths import short_path
 from producers.terminal.tailing import Echo
-from producers.terminal.text import say, short_path
+from producers.terminal.text import say
 from results import gpu_use
 from results.kinds import summing_of
 from results.logs import tail
@@ -47,12 +46,11 @@ class _Bar:
 
 
 class Watcher:
-    def __init__(self, view: RunView, ledger: Ledger, *, echo: TextIO | None = None) -> None:
+    def __init__(self, view: RunView, *, echo: TextIO | None = None) -> None:
         """With `echo`, the output of the run's only job goes there, in place of progress and failures."""
         self._view = view
         self._stream = echo
         self._echo: Echo | None = None
-        self._ledger = ledger
         self._began = self._plain_at = self._explained_at = time.monotonic()
         self._ended_before: int | None = None
         self._summing: Summing | None = None
@@ -65,7 +63,8 @@ class Watcher:
         try:
             self._follow()
         except KeyboardInterrupt:
-            self._ledger.cancel_run(self._view.id, f"{settings.user()} interrupted the run")
+            assert self._view.ledger
+            self._view.ledger.cancel_run(self._view.id, f"{settings.user()} interrupted the run")
             say("Cancelling. Running jobs get their grace; Ctrl-C again stops waiting for them.")
             self._follow()
             return ExitCode.INTERRUPTED
@@ -75,7 +74,7 @@ class Watcher:
         if self._bar:
             self._bar.start()
         try:
-            for news in follow(self._view, self._ledger):
+            for news in follow(self._view):
                 if isinstance(news, NoBroker):
                     self._say_once({f"{news} Still waiting."})
                     continue
@@ -124,8 +123,7 @@ class Watcher:
 
     def _explain(self) -> None:
         if time.monotonic() - self._explained_at > _EXPLAIN_EVERY_S:
-            reasons = why_waiting(self._view, self._ledger)
-            waits = {f"Waiting{f' ({s})' * (s != MAIN_STAGE)}: {why}." for s, why in reasons.items()}
+            waits = set(spell_waits(self._view))
             bars = self._view.standing.bars.values() if self._view.standing else ()
             self._say_once(waits or {f"{why}." for why in bars})
             self._explained_at = time.monotonic()
@@ -134,6 +132,10 @@ class Watcher:
         for line in sorted(lines - self._said):
             say(line)
         self._said = lines
+
+
+def spell_waits(view: RunView) -> list[str]:
+    return [f"Waiting{f' ({stage})' * (stage != MAIN_STAGE)}: {why}." for stage, why in why_waiting(view).items()]
 
 
 def sum_up(view: RunView, *, table: bool = True) -> None:

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import os
-import shlex
 import shutil
 import sys
 import textwrap
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from results.logs import shorten
 
@@ -18,11 +16,6 @@ _GAP = "  "
 def say(text: str) -> None:
     """Commentary. Results go to stdout."""
     print(text, file=sys.stderr, flush=True)
-
-
-def short_path(path: Path, *, quoted: bool = False) -> str:
-    text = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-    return shlex.quote(text) if quoted else text
 
 
 def screen_width() -> int | None:

@@ -6,8 +6,7 @@ import shutil
 import pytest
 
 from labq.errors import BadInput
-from producers.planning.grid import plan_document
-from producers.recording.config import load_config
+from producers.planning.kinds import plan_config
 from tests.jobs import states
 from tests.nvml.machine import Machine
 from tests.waiting import wait_until
@@ -95,7 +94,7 @@ def test_the_summary_suggests_packing_to_a_run_that_used_little_of_its_card(card
 def test_packing_that_cannot_be_done_is_refused(tmp_path, monkeypatch, keys, complaint):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(BadInput, match=complaint):
-        plan_document(load_config({"command": "true", **keys}, ()))
+        plan_config({"command": "true", **keys})
 
 
 @pytest.mark.gpu

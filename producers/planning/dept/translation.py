@@ -19,14 +19,13 @@ from labq.spec import Goal, Job, Metric, Plan, Stage
 from labq.sweep import Sweep
 from labq.values import Value
 from producers.config import Document, Node, validate
-from producers.config.common import Project
 from producers.config.document import Key, clip
 from producers.config.fields import unexpand
-from producers.config.points import check_count, check_distinct
-from producers.config.schema import Common
+from producers.paths import holds
 from producers.planning.dept.schema import Dept
+from producers.planning.points import check_count, check_distinct
+from producers.planning.project import Project
 from producers.submission import Submission
-from producers.submitting.removal import holds
 from results.tables.dept import IMAGENET, Layout
 
 _SCRIPT = "train.py"
@@ -40,7 +39,7 @@ def is_dept(document: Document) -> bool:
     return len(names & {"mode", "train", "grid_search"}) >= 2 and not names & {"command", "function", "stages"}
 
 
-def plan_dept(document: Document, *, check_files: bool = True) -> Submission:
+def plan_dept(document: Document, *, check_files: bool) -> Submission:
     return _Translation(document, check_files).submission()
 
 
@@ -84,8 +83,7 @@ class _Translation:
         for name in Dept.model_fields:
             root = root.put([name], None)
         root = root.put(["output"], self.document.find(["output", "runs"]) or Node.of("runs"))
-        common = replace(self.document, root=root)
-        return Project(common, validate(common, Common), check_files=check_files)
+        return Project.of_translated(self.document, root, check_files=check_files)
 
     def _record(self) -> None:
         """The run's config.yaml is a DePT config again, whose paths mean the same from any directory."""
@@ -187,9 +185,9 @@ class _Translation:
         datasets = dict.fromkeys(str(dataset) for own in self.datasets.values() for dataset in own)
         needed = [self._trainer_file(), *(f"configs/datasets/{name}.yaml" for name in datasets)]
         if missing := [name for name in needed if not os.path.exists(project.source / name)]:
-            self._note(["train"], f"{project.source} has no {clip(', '.join(missing), 300)}, so jobs may fail.")
+            project.note(["train"], f"{project.source} has no {clip(', '.join(missing), 300)}, so jobs may fail.")
         if len(self.dept.train.opts) % 2:
-            self._note(["train", "opts"], "these come in pairs of name and value, and one is left over.")
+            project.note(["train", "opts"], "these come in pairs of name and value, and one is left over.")
 
     def _removable(self) -> list[Path]:
         project, key = self.project, ["output", "remove_dirs"]
@@ -213,7 +211,7 @@ class _Translation:
                         f"Give `output.{name}` a folder of its own, or take `{name}` out of this list.",
                     )
             if os.path.isdir(folder) and os.listdir(folder):
-                self._note(key, f"a fresh run first empties {folder}.")
+                project.note(key, f"a fresh run first empties {folder}.")
         return list(dict.fromkeys(folders.values()))
 
     def _ignored(self) -> list[str]:
@@ -222,9 +220,6 @@ class _Translation:
         if source not in root.parents:
             return []
         return ["/" + re.sub(r"[][*?\\ ]", r"\\\g<0>", str(root.relative_to(source)))]
-
-    def _note(self, key: Key, message: str) -> None:
-        self.project.notes.append(self.document.note(key, message))
 
 
 def _argument(value: Value) -> str:

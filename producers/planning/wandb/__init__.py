@@ -1,4 +1,4 @@
-"""Weights & Biases sweep files, translated into a plan (see docs/wandb.md)."""
+"""Weights & Biases sweep files, translated into a plan (see docs/wandb.md). Private."""
 
 from producers.planning.wandb.translation import is_wandb, plan_wandb
 

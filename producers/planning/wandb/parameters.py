@@ -14,12 +14,12 @@ from labq.search import Dimension
 from labq.sweep import fingerprint
 from labq.values import Value
 from labq.wandb_agent import as_sent
-from producers.config import Document, Node, suggest
-from producers.config.common import Project
-from producers.config.document import Key, as_value, clip
+from producers.config import Document, Node
+from producers.config.document import Key, as_value, clip, suggest
 from producers.config.fields import describe
-from producers.config.points import check_count
 from producers.config.search import checked, read_number
+from producers.planning.points import check_count
+from producers.planning.project import Project
 from results.search.space import multiple
 
 _BOUNDED = ("uniform", "log_uniform", "log_uniform_values")
@@ -69,21 +69,22 @@ def with_old_booleans(document: Document) -> Document:
     return Document(root, document.path, document.as_saved)
 
 
-def read_parameters(project: Project, document: Document, key: Key = ("parameters",)) -> Iterator[Parameter]:
+def read_parameters(project: Project, key: Key = ("parameters",)) -> Iterator[Parameter]:
     """The leaves of the tree at `key`, sorted by name as W&B sorts them."""
+    document = project.document
     if not (names := document.names(*key)):
         raise document.error(key, "expected parameters by name, as in `lr: {values: [0.1, 0.01]}`.")
     for name in sorted(names):
         here = [*key, name]
         if "parameters" in document.names(*here):
-            _pass_over(project, document, here, ("parameters",))
-            yield from read_parameters(project, document, [*here, "parameters"])
+            _pass_over(project, here, ("parameters",))
+            yield from read_parameters(project, [*here, "parameters"])
             continue
         node = document.find(here)
         assert node
         try:
             distribution = _distribution(given := node.plain())
-            _pass_over(project, document, here, ("distribution", *_KEYS[distribution]))
+            _pass_over(project, here, ("distribution", *_KEYS[distribution]))
             yield Parameter(list(map(str, here[1::2])), here, distribution, checked(_dimension(distribution, given)))
         except ValueError as error:
             raise document.error(here, str(error)) from None
@@ -103,10 +104,10 @@ def grid_values(document: Document, parameter: Parameter) -> list[Value]:
     return [_sent(Value.of(multiple(index, unit, dimension.a))) for index in range(count)]
 
 
-def _pass_over(project: Project, document: Document, key: Key, known: tuple[str, ...]) -> None:
-    for name in document.names(*key):
+def _pass_over(project: Project, key: Key, known: tuple[str, ...]) -> None:
+    for name in project.document.names(*key):
         if name not in known:
-            project.notes.append(document.note([*key, name], f"this key has no effect here. {suggest(name, known)}"))
+            project.note([*key, name], f"this key has no effect here. {suggest(name, known)}")
 
 
 def _distribution(given: Any) -> str:

@@ -19,14 +19,14 @@ from labq.spec import MAIN_STAGE, Goal, Job, Json, Metric, Plan, Stage
 from labq.sweep import Sweep
 from labq.values import Value
 from producers.config import Document, Node, validate
-from producers.config.common import Project, run_name
 from producers.config.document import Key, clip, nearest
-from producers.config.files import check_stage
 from producers.config.messages import Section, without_anchor_holders
-from producers.config.points import check_count, check_distinct
 from producers.config.schema import Common
-from producers.config.stages import as_metric
+from producers.planning.files import check_stage
+from producers.planning.points import check_count, check_distinct
+from producers.planning.project import Project, run_name
 from producers.planning.search import check_optuna, first_jobs, rungs_from
+from producers.planning.stages import as_metric
 from producers.planning.wandb.parameters import Parameter, grid_values, read_parameters, with_old_booleans
 from producers.planning.wandb.schema import GoalKeys, HyperbandKeys, SweepFile
 from producers.submission import Submission
@@ -42,7 +42,7 @@ def is_wandb(document: Document) -> bool:
     return {"method", "parameters"} <= set(document.names())
 
 
-def plan_wandb(document: Document, *, check_files: bool = True) -> Submission:
+def plan_wandb(document: Document, *, check_files: bool) -> Submission:
     return _Translation(with_old_booleans(document), check_files).submission()
 
 
@@ -52,7 +52,7 @@ class _Translation:
         self.file = validate(self._own_part(), SweepFile)
         self.project = self._common_part(check_files)
         self.project.notes += self.notes
-        self.parameters = list(read_parameters(self.project, document))
+        self.parameters = list(read_parameters(self.project))
         self.seeds = [Value.of(seed) for seed in self.file.seeds]
         self.swept = [each for each in self.parameters if each.distribution != "constant"]
 
@@ -104,11 +104,10 @@ class _Translation:
                 root = root.put([name], None)
         if (title := root.child("name")) and title.value().data is not None:  # W&B's may be any text
             root = root.put(["name"], Node.of(run_name(str(title.value()))))
-        common = replace(self.document, root=root)
-        config = validate(common, Common)
-        if config.track and config.track.wandb is not None:
+        project = Project.of_translated(self.document, root, check_files=check_files)
+        if (track := project.config.track) and track.wandb is not None:
             raise self.document.error(["track"], "a sweep file's script has a W&B run of its own. Remove `wandb` here.")
-        return Project(common, config, check_files=check_files)
+        return project
 
     def _stage(self) -> Stage:
         metrics = [as_metric(name, keys) for name, keys in self.file.metrics.items()]
@@ -128,7 +127,7 @@ class _Translation:
             macros = (*_OWN_MACROS, *wandb_agent.MACROS)
             self.project.record(["command"], [w if w in macros else w.replace("${", "$${") for w in words])
         if "${program}" in words and not self.file.program:
-            self._fault(["program"], "there is no script to run. Name it, as in --set program=train.py.")
+            self.project.fault(["program"], "there is no script to run. Name it, as in --set program=train.py.")
         # `env` does nothing unless it has variables or options to apply.
         if words[0] == "${env}" and words[1:] and "=" not in words[1] and not words[1].startswith("-"):
             del words[0]
@@ -147,10 +146,12 @@ class _Translation:
                 return literal
             if match[0] not in (*_OWN_MACROS, *wandb_agent.MACROS):
                 if name not in os.environ:
-                    self._fault(["command", index], f"the environment variable {clip(name)} is not set. Export it.")
+                    self.project.fault(
+                        ["command", index], f"the environment variable {clip(name)} is not set. Export it."
+                    )
                 return os.environ.get(name, match[0])
             if match[0] != word:
-                self._note(["command", index], f"{match[0]} is filled in only where it is an item of its own.")
+                self.project.note(["command", index], f"{match[0]} is filled in only where it is an item of its own.")
             return match[0]
 
         return _VARIABLE.sub(fill, word)
@@ -178,7 +179,9 @@ class _Translation:
         if method == "grid":
             return search
         if not file.run_cap:
-            self._fault(["run_cap"], "without a cap this search would never end. Add one, as in --set run_cap=50.")
+            self.project.fault(
+                ["run_cap"], "without a cap this search would never end. Add one, as in --set run_cap=50."
+            )
         return replace(
             search,
             points=file.run_cap or RANDOM_START,
@@ -202,7 +205,7 @@ class _Translation:
         else:
             raise self.document.error(key, "give `min_iter`, or `max_iter` with `s`.")
         if (factor := max(2, round(keys.eta))) != keys.eta:
-            self._note([*key, "eta"], f"the steps follow this, but at each the best 1/{factor} go on.")
+            self.project.note([*key, "eta"], f"the steps follow this, but at each the best 1/{factor} go on.")
         if (declared := self.file.metrics.get(goal.name)) and declared.file:
             raise self.document.error(key, f"`{clip(goal.name)}` is read from a file at the end. Log or print it.")
         return Pruning(MAIN_STAGE, goal.name, goal.goal == "maximize", rungs, factor, counts_reports=True)
@@ -215,12 +218,6 @@ class _Translation:
         return [
             job for point in itertools.islice(_points(self.swept, columns), int(count)) for job in sweep.jobs(point)
         ]
-
-    def _note(self, key: Key, message: str) -> None:
-        self.project.notes.append(self.document.note(key, message))
-
-    def _fault(self, key: Key, message: str) -> None:
-        self.project.faults.append(self.document.note(key, message))
 
 
 def _points(parameters: list[Parameter], columns: list[list[Value]]) -> Iterator[dict[str, Value]]:

@@ -11,7 +11,7 @@ import yaml
 from click.testing import CliRunner
 
 from producers import cli
-from producers.config.json_schema import config_schema
+from producers.commands.json_schema import config_schema
 from producers.config.starter import starter
 from tests.jobs import states
 

@@ -5,14 +5,14 @@ import pytest
 
 from labq.commands import Places, render_argv, render_config, render_kwargs
 from labq.errors import BadInput
-from producers.planning.grid import plan_grid
+from producers.planning.kinds import plan_config
 
 RUN = "command: python train.py {args}\n"
 
 
 def plan(text, *overrides, **options):
     Path("cfg.yaml").write_bytes(text if isinstance(text, bytes) else dedent(text).lstrip("\n").encode())
-    return plan_grid("cfg.yaml", overrides, **options)
+    return plan_config("cfg.yaml", overrides, **options)
 
 
 def refusal(text, *overrides):

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from labq.spec import Mail, Policy, Resources
-from producers.planning.grid import plan_command, plan_function, plan_grid
+from producers.planning.kinds import plan_config
+from producers.planning.single import plan_command, plan_function
 from tests.producers.config.helpers import RUN, arguments, keywords, plan, refusal
 
 
@@ -57,7 +58,7 @@ def test_output_expands_the_user_the_home_and_variables(monkeypatch):
 def test_source_is_relative_to_the_config_and_output_to_the_current_directory(project, monkeypatch):
     plan(RUN + "source: .\noutput: out")
     monkeypatch.chdir(project.parent)
-    submission = plan_grid("project/cfg.yaml")
+    submission = plan_config("project/cfg.yaml")
     assert (submission.plan.source, submission.output) == (str(project), project.parent / "out")
 
 
@@ -95,7 +96,7 @@ def test_the_stored_config_plans_the_same_run_from_anywhere_after_the_project_is
 
 
 def test_a_stored_config_may_be_larger_than_a_written_one():
-    first = plan_grid({"function": "train.fit", "params": {"text": "x" * 4_100_000}})
+    first = plan_config({"function": "train.fit", "params": {"text": "x" * 4_100_000}})
     assert plan(first.config_text, check_files=False).jobs == first.jobs
 
 

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 from labq.errors import BadInput
-from producers.planning.grid import plan_grid
+from producers.planning.kinds import plan_config
 from tests.producers.config.helpers import arguments, config_files, keywords, plan
 
 quick = settings(max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck))
@@ -25,7 +25,7 @@ grids = st.dictionaries(st.sampled_from(["lr", "a.b", "Big", "é"]), columns, ma
 @quick
 @given(grids, st.lists(st.integers(0, 9), min_size=1, max_size=2, unique=True))
 def test_any_grid_gives_each_combination_once_and_its_stored_config_the_same_jobs(grid, seeds):
-    submission = plan_grid({"function": "train.fit", "grid": grid, "seeds": seeds}, check_files=False)
+    submission = plan_config({"function": "train.fit", "grid": grid, "seeds": seeds}, check_files=False)
     count = math.prod(map(len, grid.values())) * len(seeds)
     assert len({job.name.lower() for job in submission.jobs}) == len({job.id for job in submission.jobs}) == count
     calls = keywords(submission)
@@ -47,7 +47,7 @@ def test_any_text_in_a_json_config_is_exactly_one_argument(text, is_ascii):
 @given(values, st.sampled_from([("t.yaml", yaml.safe_load), ("t.json", json.loads)]))
 def test_any_value_is_read_back_from_a_template(value, form):
     template = {"file": form[0], "text": '{"a": {"b": 0}}'}
-    submission = plan_grid({"command": "python train.py {config}", "template": template, "params": {"a.b": value}})
+    submission = plan_config({"command": "python train.py {config}", "template": template, "params": {"a.b": value}})
     assert json.dumps(form[1](*config_files(submission))) == json.dumps({"a": {"b": value}})
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from labq.errors import BadInput
-from producers.planning.grid import plan_grid
+from producers.planning.kinds import plan_config
 from tests.producers.config.helpers import RUN, arguments, keywords, plan, refusal
 
 PLAIN = RUN + "grid:\n  who: [Zoë, b]\nseeds: [1]\n"
@@ -61,10 +61,10 @@ def test_lists_and_mappings_reach_a_function_whole():
 
 def test_a_config_from_python_may_hold_arrays_ranges_and_paths():
     grid = {"lr": np.array([0.1], dtype=np.float32)}
-    submission = plan_grid({"function": "train.fit", "grid": grid, "seeds": range(2), "params": {"p": Path("/d")}})
+    submission = plan_config({"function": "train.fit", "grid": grid, "seeds": range(2), "params": {"p": Path("/d")}})
     assert keywords(submission) == [{"lr": 0.1, "p": "/d", "seed": seed} for seed in (0, 1)]
     with pytest.raises(BadInput, match=r"params\.p: a value of type object"):
-        plan_grid({"function": "train.fit", "params": {"p": object()}})
+        plan_config({"function": "train.fit", "params": {"p": object()}})
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_a_file_that_is_no_config_is_refused():
     assert "key: value" in refusal("")
     assert "line 2: this is not UTF-8" in refusal(f"{RUN}name: Zoë\n".encode("latin-1"))
     with pytest.raises(BadInput, match=r"missing\.yaml: cannot be read"):
-        plan_grid("missing.yaml")
+        plan_config("missing.yaml")
 
 
 @pytest.mark.parametrize("entry", ["password:hunter2", "password: [hunter2]", "password: 'hunter2", "pasword: hunter2"])

@@ -9,8 +9,8 @@ import yaml
 from labq.errors import BadInput
 from labq.recording.layout import DatasetDir
 from labq.states import State
+from producers.planning.kinds import plan_config
 from producers.recording.config import spell_config, stored_keys
-from producers.recording.planning import plan_record
 from results.kinds import summing_of
 from tests.recordings import write_cosypose_config
 
@@ -23,7 +23,7 @@ def project(tmp_path, monkeypatch):
 
 
 def plan(**keys):
-    return plan_record(BASE | keys, check_files=False)
+    return plan_config(BASE | keys, kind="record", check_files=False)
 
 
 def test_a_job_for_each_seed_with_the_defaults_of_a_long_recording():
@@ -64,7 +64,7 @@ def test_a_bad_key_is_named_with_its_remedy(keys, message):
 
 def test_cosyposes_config_is_read_as_data(tmp_path):
     write_cosypose_config(tmp_path / "ds", scene_kwargs={"box": ((0.0, 1e-5), (1, 2)), "models": Path("/a/b")})
-    planned = plan_record(tmp_path / "ds/config.yaml", check_files=False)
+    planned = plan_config(tmp_path / "ds/config.yaml", kind="record", check_files=False)
     assert len(planned.jobs) == 4 and planned.plan.params["ds_dir"].data == str(tmp_path / "ds")
     assert planned.plan.params["scene_kwargs"].data == {"box": [[0.0, 1e-5], [1, 2]], "models": "/a/b"}
 

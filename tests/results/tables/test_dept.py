@@ -2,7 +2,7 @@ import pytest
 
 from labq.spec import Outcome
 from labq.states import State
-from producers.planning.grid import plan_grid
+from producers.planning.kinds import plan_config
 from results.mail.message import compose
 from results.rundir import RunDir
 from results.tables.dept import dept_tables
@@ -10,7 +10,7 @@ from tests.producers.planning.dept.configs import dept_config, search
 
 
 def replay(score, **changes):
-    submission = plan_grid(dept_config(**changes), check_files=False)
+    submission = plan_config(dept_config(**changes), check_files=False)
     plan, outcomes = submission.plan, {}
     for job in submission.jobs:
         if (number := score(job)) is not None:

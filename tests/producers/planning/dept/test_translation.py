@@ -8,7 +8,7 @@ import yaml
 from labq.commands import render_argv
 from labq.errors import BadInput
 from labq.spec import Mail
-from producers.planning.grid import plan_grid
+from producers.planning.kinds import plan_config
 from results.rundir import RunDir
 from tests.producers.planning.dept.configs import dept_config, search
 
@@ -24,7 +24,7 @@ def project(tmp_path, monkeypatch):
 
 def plan(**changes):
     Path("coop.yaml").write_text(yaml.safe_dump(dept_config(**changes)))
-    return plan_grid("coop.yaml")
+    return plan_config("coop.yaml")
 
 
 def refusal(**changes):
@@ -104,7 +104,7 @@ def test_the_stored_config_plans_the_same_run_from_anywhere_and_removes_nothing(
     assert first.plan.policy.timeout_s == 3600 and f"--root {project}/data " in commands(first)[0]
     monkeypatch.chdir(tmp_path)
     Path("config.yaml").write_text(first.config_text)
-    again = plan_grid("config.yaml", check_files=False)
+    again = plan_config("config.yaml", check_files=False)
     assert (again.plan, again.jobs, again.output) == (first.plan, first.jobs, first.output)
     assert (first.remove_dirs, again.remove_dirs) == ([project / "outputs/coop"], [])
 

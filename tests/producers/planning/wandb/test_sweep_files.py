@@ -8,9 +8,9 @@ import yaml
 
 from labq import wandb_agent
 from labq.errors import BadInput
-from producers.commands.submit import show_plan
-from producers.planning.grid import plan_grid
+from producers.planning.kinds import plan_config
 from producers.submitting.start import start
+from producers.terminal.dry_run import show_plan
 from tests.producers.config.helpers import arguments, config_files, plan, refusal
 
 GRID = """
@@ -78,7 +78,7 @@ def test_the_stored_config_plans_the_same_jobs_without_the_variables(monkeypatch
     assert arguments(first)[0] == ["-d=/my data", "/my data", "{x}", "7"]
     monkeypatch.delenv("DATA")
     Path("stored.yaml").write_text(first.config_text)
-    again = plan_grid("stored.yaml")
+    again = plan_config("stored.yaml")
     assert (again.jobs, again.plan, again.faults) == (first.jobs, first.plan, [])
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from labq.commands import Places, render_argv, render_kwargs
 from labq.spec import Job, Plan
-from producers.config.common import Project
 from producers.config.document import Key, clip, nearest
-from producers.config.modules import check_module
+from producers.planning.modules import check_module
+from producers.planning.project import Project
 
 MAX_ARGUMENT_BYTES = 128 * 1024 - 1  # Linux's limit
 

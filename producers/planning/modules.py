@@ -9,8 +9,8 @@ import re
 import subprocess
 from pathlib import Path
 
-from producers.config.common import Project
 from producers.config.document import Key, clip, nearest
+from producers.planning.project import Project
 
 # find_spec imports nothing for a top-level name. The job's interpreter is asked, since its packages are not ours.
 _PROBE = """\

@@ -1,35 +1,26 @@
-"""From a record config to a `Submission`: a job for each seed. Nothing is created."""
+"""From a record config to a `Submission`: a job for each seed."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import os
-from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import Any
 
 from labq.recording.job import record_chunk
 from labq.spec import MAIN_STAGE, Job, Stage
 from labq.values import Value
 from producers.config import Document, fields, validate
-from producers.config.common import Project
-from producers.config.modules import check_module
-from producers.config.points import check_count
-from producers.recording.config import Record, load_config
+from producers.planning.modules import check_module
+from producers.planning.points import check_count
+from producers.planning.project import Project
+from producers.recording.config import Record
 from producers.recording.destination import DatasetDestination
 from producers.submission import Submission
 from results.recording.dataset import Dataset
 
 
-def plan_record(
-    config: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = (), *, check_files: bool = True
-) -> Submission:
-    return plan_recording(load_config(config, overrides), check_files=check_files)
-
-
-def plan_recording(document: Document, *, check_files: bool = True) -> Submission:
-    """Plan a record config that is already loaded."""
+def plan_record(document: Document, *, check_files: bool) -> Submission:
     config = validate(document, Record)
     check_count(document, ["n_chunks"], config.n_chunks)
     project = Project(document, config, check_files=check_files)

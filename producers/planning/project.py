@@ -13,7 +13,7 @@ from typing import Any
 from labq.spec import Job, Mail, Plan, Policy, Resources, Stage
 from producers.config import fields
 from producers.config.document import Document, Key, Node, clip
-from producers.config.messages import without_anchor_holders
+from producers.config.messages import validate, without_anchor_holders
 from producers.config.schema import MAX_RUN_NAME, Common, ResourceKeys
 from producers.config.writer import write_yaml
 from producers.submission import SnapshotOptions, Submission
@@ -47,6 +47,14 @@ class Project:
         self.record(["name"], self.name)
         for key, path in (("output", self.output), ("source", self.source), ("python", self.python)):
             self.record([key], fields.unexpand(path))
+
+    @classmethod
+    def of_translated(cls, document: Document, common: Node, *, check_files: bool) -> Project:
+        """For a config in another tool's format, whose common keys have been gathered in `common`."""
+        part = replace(document, root=common)
+        project = cls(part, validate(part, Common), check_files=check_files)
+        project.document = document  # so that a message about any key has its line
+        return project
 
     def record(self, key: Key, data: Any) -> None:
         """Set a key in the run's config.yaml."""

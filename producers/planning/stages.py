@@ -10,14 +10,14 @@ from labq.commands import ARGS, placeholders, starts_own_ranks
 from labq.spec import MAIN_STAGE, Goal, Json, Metric, Resources, Stage
 from labq.sweep import fingerprint
 from labq.values import Value
-from producers.config.common import Project
 from producers.config.document import Key, clip, nearest, suggest
 from producers.config.fields import unexpand
 from producers.config.groups import DdpKeys
 from producers.config.reader import read_text
 from producers.config.schema import Grid, MetricKeys, StageKeys, WorkKeys
 from producers.config.search import PruneKeys
-from producers.config.template import cut_template
+from producers.planning.project import Project
+from producers.planning.template import cut_template
 
 _MISSING = {
     "seed": "Add `seeds`, as in `seeds: [1, 2, 3]`.",

@@ -12,9 +12,9 @@ from labq.commands import BUILT_IN
 from labq.spec import Job, Plan
 from labq.sweep import Sweep, fingerprint
 from labq.values import Value
-from producers.config.common import Project
 from producers.config.document import Document, Key, clip, suggest
 from producers.config.schema import Grid
+from producers.planning.project import Project
 
 MAX_JOBS = 1_000_000
 

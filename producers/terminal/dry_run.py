@@ -1,0 +1,52 @@
+"""What --dry-run prints: the jobs that would run on stdout, and what else would happen on stderr."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Sequence
+
+from labq.commands import render_argv, render_kwargs
+from labq.spec import Job, Json, Plan
+from producers.slurm import attached
+from producers.submission import Submission
+from producers.submitting.start import check_source
+from producers.terminal.text import say
+from results.rundir import RunDir
+
+
+def show_plan(submission: Submission, as_json: bool) -> None:
+    snapshot = check_source(submission)
+    for note in (*submission.notes, *submission.faults):
+        say(note)
+    jobs = submission.jobs
+    if destination := submission.destination:
+        destination.check(None, try_code=False)
+        done = destination.survey(say)
+        jobs = [job for job in jobs if job.name not in done]
+    list_jobs(RunDir.next(submission.output, submission.plan.name), submission.plan, jobs, as_json)
+    if batch := submission.slurm:
+        say(f"Would hold {batch.workers} Slurm jobs of this script:\n{batch.script(attached.IDLE_S)}")
+    if snapshot:
+        say(f"Would freeze {snapshot.files:,} files ({snapshot.bytes / 1e6:.1f} MB) of {snapshot.source}")
+        for place, reason in snapshot.links:
+            say(f"  linked, not frozen: {place} ({reason})")
+
+
+def list_jobs(run: RunDir, plan: Plan, jobs: Sequence[Job], as_json: bool) -> None:
+    listed = (_describe(run, plan, job) for job in jobs)
+    if as_json:
+        print("[" + ",\n ".join(map(json.dumps, listed)) + "]")
+        return
+    print(f"{len(jobs):,} job{'s' * (len(jobs) != 1)}")
+    for job in listed:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in job.get("kwargs", {}).items())
+        print(f"{job['function']}({arguments})" if "function" in job else shlex.join(job["argv"]))
+
+
+def _describe(run: RunDir, plan: Plan, job: Job) -> Json:
+    stage, places = plan.stages[job.stage], run.places(plan, job)
+    described = {"job": job.name, "stage": job.stage, "after": job.after, "params": plan.data_of(job)}
+    if stage.command:
+        return {**described, "argv": render_argv(plan, job, places)}
+    return {**described, "argv": [], "function": stage.function, "kwargs": render_kwargs(plan, job, places)}
