@@ -1,23 +1,40 @@
-"""What a job's own code may use. All of it is optional, and harmless outside a job (see docs/jobs.md)."""
+"""What a job's own code may use. All of it is optional, and harmless outside a job (see docs/jobs.md).
+
+Public are the names in `__all__`, here and in the modules that it lists. Each is imported when it is first used, so
+only those that work on tensors import torch. The other modules hold what labq's packages share, and are private.
+"""
+
+from __future__ import annotations
+
+import sys
 
 from labq.injob import Context, context, log, should_stop
 
 TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:
-    from labq import data as data
-    from labq import dist as dist
-    from labq import parallel as parallel
-    from labq.trainer import Trainer as Trainer
+    from collections.abc import Callable
 
-__all__ = ["Context", "context", "log", "should_stop"]  # what `import *` may take without importing torch
+    from labq import data, dist, errors, parallel
+    from labq.trainer.base import Trainer
+
+__all__ = ["Context", "Trainer", "context", "data", "dist", "errors", "log", "parallel", "should_stop"]
 __version__ = "0.1.0"
 
 
-def __getattr__(name: str) -> object:
-    from importlib import import_module
+def _lazily(package: str, **homes: str) -> Callable[[str], object]:
+    """The `__getattr__` of a package. A name in its `__all__` is in the module that `homes` gives, or is a module."""
 
-    if name in ("data", "dist", "parallel"):
-        return import_module(f"labq.{name}")
-    if name == "Trainer":
-        return import_module("labq.trainer").Trainer
-    raise AttributeError(f"module 'labq' has no attribute {name!r}")
+    def find(name: str) -> object:
+        from importlib import import_module
+
+        module = sys.modules[package]
+        if name not in module.__all__:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        found = getattr(import_module(homes[name]), name) if name in homes else import_module(f"{package}.{name}")
+        setattr(module, name, found)
+        return found
+
+    return find
+
+
+__getattr__ = _lazily(__name__, Trainer="labq.trainer.base")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import os
-import random
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -13,9 +12,8 @@ from multiprocessing import util
 from typing import Any, NamedTuple, TypeVar
 
 from labq._children import Child, Ended, Link, ready, stop_all
+from labq._seeding import Seeder, derive_seed, fresh_seed
 from labq.errors import BadInput
-from labq.injob import context
-from labq.recording.seeding import Seeder
 
 Self = TypeVar("Self", bound="Helper")
 
@@ -120,18 +118,6 @@ def count(name: str, value: Any, least: int = 1) -> int:
         if operator.index(value) >= least:
             return operator.index(value)
     raise BadInput(f"{name} is {value!r}. Give a whole number of at least {least}")
-
-
-def fresh_seed() -> int:
-    """Like a DataLoader's, it follows `torch.manual_seed`. It also differs between ranks that were seeded alike."""
-    torch = sys.modules.get("torch")
-    drawn = int(torch.randint(2**62, (), device="cpu")) if torch else random.getrandbits(62)
-    return derive_seed(drawn, context().rank)
-
-
-def derive_seed(*parts: object) -> int:
-    """Unlike `seed + number`, it gives worker 1 of seed 0 another stream than worker 0 of seed 1."""
-    return random.Random("/".join(map(str, parts))).getrandbits(32)
 
 
 def _work(link: Link, info: WorkerInfo, target: Callable[..., object], args: tuple[object, ...]) -> object:

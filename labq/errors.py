@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from enum import IntEnum
 
+__all__ = ["BadInput", "JobFailed", "LabqError", "MachineFault", "NoBroker"]
+
+__all__ = ["BadInput", "JobFailed", "LabqError", "MachineFault", "NoBroker"]
+
 
 class ExitCode(IntEnum):
     OK = 0

@@ -1,34 +1,35 @@
-"""Datasets for a job's own code. Each name is imported when it is first used, since most of them need torch."""
+"""Datasets and loading for a job's own code (see docs/helpers.md and docs/record.md)."""
 
-from __future__ import annotations
-
-from importlib import import_module
+from labq import _lazily
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from labq._crew import worker_info as worker_info
-    from labq.data.batching import rebatch as rebatch
-    from labq.data.cache import RotatingCache as RotatingCache
-    from labq.data.prefetch import Prefetcher as Prefetcher
-    from labq.data.recorded import RecordedDataset as RecordedDataset
-    from labq.data.streams import background as background
-    from labq.data.streams import load_samples as load_samples
-    from labq.recording.frames import decode_frame as decode_frame
+    from labq._crew import worker_info
+    from labq.data.batching import rebatch
+    from labq.data.cache import RotatingCache
+    from labq.data.prefetch import Prefetcher
+    from labq.data.recorded import RecordedDataset
+    from labq.data.streams import background, load_samples
+    from labq.recording.frames import decode_frame
 
-_EXPORTS = {
-    "background": "labq.data.streams",
-    "load_samples": "labq.data.streams",
-    "worker_info": "labq._crew",
-    "rebatch": "labq.data.batching",
-    "Prefetcher": "labq.data.prefetch",
-    "RotatingCache": "labq.data.cache",
-    "RecordedDataset": "labq.data.recorded",
-    "decode_frame": "labq.recording.frames",
-}
-__all__ = list(_EXPORTS)
-
-
-def __getattr__(name: str) -> object:
-    if name not in _EXPORTS:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_EXPORTS[name]), name)
+__all__ = [
+    "Prefetcher",
+    "RecordedDataset",
+    "RotatingCache",
+    "background",
+    "decode_frame",
+    "load_samples",
+    "rebatch",
+    "worker_info",
+]
+__getattr__ = _lazily(
+    __name__,
+    Prefetcher="labq.data.prefetch",
+    RecordedDataset="labq.data.recorded",
+    RotatingCache="labq.data.cache",
+    background="labq.data.streams",
+    decode_frame="labq.recording.frames",
+    load_samples="labq.data.streams",
+    rebatch="labq.data.batching",
+    worker_info="labq._crew",
+)

@@ -11,8 +11,9 @@ from contextlib import suppress
 from typing import Any
 
 from labq._children import POLL_S, ChildDied
-from labq._crew import count, fresh_seed
+from labq._crew import count
 from labq._nested import Path, leaves, map_leaves, spell
+from labq._seeding import fresh_seed
 from labq.errors import BadInput, JobFailed
 
 QUEUE_TIMEOUT_S = 600.0

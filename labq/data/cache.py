@@ -13,7 +13,8 @@ from typing import Any
 
 from labq import _nested, _wire
 from labq._children import GRACE_S, Link
-from labq._crew import Crew, Helper, count, derive_seed, fresh_seed, worker_info
+from labq._crew import Crew, Helper, count, worker_info
+from labq._seeding import derive_seed, fresh_seed
 from labq.data.shelf import END_BYTES, MANIFEST_BYTES, Shelf, write_records
 from labq.errors import BadInput
 from labq.injob import context

@@ -35,7 +35,7 @@ class Prefetcher:
             raise BadInput(f"dtype is {dtype!r}. Use torch.float32, torch.float16 or torch.bfloat16")
         if layout not in (None, "NHWC", "NCHW"):
             raise BadInput(f"layout is {layout!r}. Use 'NHWC' or 'NCHW'")
-        self.batches, self.device = batches, _device(device)
+        self._batches, self.device = batches, _device(device)
         self._dtype, self._layout = dtype, layout
         self._images = [images] if isinstance(images, (str, int)) else images
         shift, scale = (torch.as_tensor(each, dtype=torch.float64, device="cpu").flatten() for each in (mean, std))
@@ -47,11 +47,11 @@ class Prefetcher:
         self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None  # type: ignore[no-untyped-call]
 
     def __len__(self) -> int:
-        return len(self.batches)  # type: ignore[arg-type]
+        return len(self._batches)  # type: ignore[arg-type]
 
     def __iter__(self) -> Iterator[Any]:
         # Only the moving is done in a thread. The source is read in the caller's, where Ctrl-C can reach it.
-        source = iter(self.batches)
+        source = iter(self._batches)
         moving: Future[Any] | None = None
         mark = None
         with ThreadPoolExecutor(1, "labq-prefetch") as mover:
@@ -72,8 +72,8 @@ class Prefetcher:
 
     def close(self) -> None:
         """Close `batches`, if it is something that can be closed."""
-        if hasattr(self.batches, "close"):
-            self.batches.close()
+        if hasattr(self._batches, "close"):
+            self._batches.close()
 
     def __enter__(self) -> Prefetcher:
         return self

@@ -23,10 +23,10 @@ class RecordedDataset(Dataset[Any]):
     """
 
     def __init__(
-        self, ds_dir: str | os.PathLike[str], split: str | None = "all", transform: Callable[[Any], Any] | None = None
+        self, ds_dir: str | os.PathLike[str], split: str = "all", *, transform: Callable[[Any], Any] | None = None
     ) -> None:
         self._dir = dataset = DatasetDir(os.path.expanduser(ds_dir))
-        self.split, self.transform = split or "all", transform
+        self.split, self.transform = split, transform
         if self.split not in dataset.splits:
             raise BadInput(f"split is {split!r}. Choose from {', '.join(dataset.splits)}.")
         if not (dataset.find_config() or dataset.splits["all"].exists()):

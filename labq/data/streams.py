@@ -59,8 +59,8 @@ def background(
         raise BadInput(f"background got a {kind}. Pass the function and then its arguments, without calling it")
     depth = min(count("depth", depth), _wire.MAX_UNREAD)
     name = f"background({getattr(generator_function, '__name__', type(generator_function).__name__)})"
-    options: dict[str, Any] = {"workers": count("workers", workers), "seed": seed, "start_method": start_method}
-    crew = Crew(_generate, partial(generator_function, *args), depth, name, name=name, **options)
+    function, workers = partial(generator_function, *args), count("workers", workers)
+    crew = Crew(_generate, function, depth, name, name=name, workers=workers, seed=seed, start_method=start_method)
     return Stream(crew, _generated(crew))
 
 

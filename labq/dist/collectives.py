@@ -6,15 +6,13 @@ import math
 import numbers
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 
+from labq._nested import Path, spell
 from labq.errors import BadInput
-
-if TYPE_CHECKING:
-    Keys = tuple[Any, ...]  # the way to a leaf of nested dicts
 
 ALIGNMENT = 16  # bytes; a view of a wider dtype must start at a multiple of its size
 
@@ -40,8 +38,8 @@ def reduce_dict(values: Mapping[Any, Any], op: str = "mean", *, check: bool = Tr
     size = _size()
     device = _wire_device()
     if check and size > 1:
-        _check_match({_name(keys): f"{each.dtype} {list(each.shape)}" for keys, each in tensors.items()}, device)
-    reduced: dict[Keys, Any] = {}
+        _check_match({spell("", keys): f"{each.dtype} {list(each.shape)}" for keys, each in tensors.items()}, device)
+    reduced: dict[Path, Any] = {}
     for dtype in sorted({tensor.dtype for tensor in tensors.values()}, key=str):
         group = {keys: tensor for keys, tensor in tensors.items() if tensor.dtype == dtype}
         flat = torch.cat([tensor.reshape(-1).to(device) for tensor in group.values()])  # always a copy
@@ -74,7 +72,7 @@ def gather_dict(values: Mapping[Any, Any]) -> dict[Any, Any]:
         payloads = [payload.new_empty(length) for _ in headers]
         if length:  # all dtypes travel together, as bytes
             dist.all_gather(payloads, torch.cat([payload, payload.new_zeros(length - len(payload))]))
-    gathered: dict[Keys, Any] = {}
+    gathered: dict[Path, Any] = {}
     for keys, first in next((each for each in headers if each), {}).items():
         parts = [(each[keys], data) for each, data in zip(headers, payloads) if each]
         if isinstance(first, Layout):
@@ -95,10 +93,10 @@ def _wire_device() -> torch.device:
     return torch.device("cpu")
 
 
-def _leaves(values: Mapping[Any, Any]) -> dict[Keys, Any]:
+def _leaves(values: Mapping[Any, Any]) -> dict[Path, Any]:
     """In an order that is the same on every rank."""
 
-    def walk(node: Mapping[Any, Any], above: Keys) -> Iterator[tuple[Keys, Any]]:
+    def walk(node: Mapping[Any, Any], above: Path) -> Iterator[tuple[Path, Any]]:
         for key, value in node.items():
             if isinstance(value, Mapping):
                 yield from walk(value, (*above, key))
@@ -110,7 +108,7 @@ def _leaves(values: Mapping[Any, Any]) -> dict[Keys, Any]:
     return dict(sorted(walk(values, ()), key=lambda leaf: repr(leaf[0])))
 
 
-def _nest(model: Mapping[Any, Any], leaves: Mapping[Keys, Any]) -> dict[Any, Any]:
+def _nest(model: Mapping[Any, Any], leaves: Mapping[Path, Any]) -> dict[Any, Any]:
     """Nested dicts of `leaves`, with their keys in the order of `model`."""
 
     def outline(node: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -125,16 +123,12 @@ def _nest(model: Mapping[Any, Any], leaves: Mapping[Keys, Any]) -> dict[Any, Any
     return nested
 
 
-def _name(keys: Keys) -> str:
-    return "".join(f"[{key!r}]" for key in keys)
-
-
-def _widen(keys: Keys, leaf: object, op: str) -> torch.Tensor:
+def _widen(keys: Path, leaf: object, op: str) -> torch.Tensor:
     """`leaf` in a dtype in which its sum does not overflow, and which every backend can add."""
     if isinstance(leaf, numbers.Real):  # all alike, since a total that is 0 on one rank may be 0.5 on another
         return torch.tensor(float(leaf), dtype=torch.float64)
     if not isinstance(leaf, torch.Tensor):
-        raise BadInput(f"reduce_dict: {_name(keys)} is a {type(leaf).__name__}. Pass tensors and numbers")
+        raise BadInput(f"reduce_dict: {spell('', keys)} is a {type(leaf).__name__}. Pass tensors and numbers")
     if leaf.is_floating_point() or leaf.is_complex():
         return leaf.detach().to(torch.promote_types(leaf.dtype, torch.float32))
     return leaf.to(torch.float64 if op == "mean" else torch.int64)
@@ -170,16 +164,16 @@ def _refuse_difference(function: str, everyone: list[dict[str, str] | None]) -> 
                 )
 
 
-def _kinds(header: Mapping[Keys, object]) -> dict[str, str]:
+def _kinds(header: Mapping[Path, object]) -> dict[str, str]:
     return {
-        _name(keys): f"{at.dtype} with rows of {list(at.shape[1:])}" if isinstance(at, Layout) else "no tensor"
+        spell("", keys): f"{at.dtype} with rows of {list(at.shape[1:])}" if isinstance(at, Layout) else "no tensor"
         for keys, at in header.items()
     }
 
 
-def _pack(leaves: Mapping[Keys, Any], device: torch.device) -> tuple[dict[Keys, Any], torch.Tensor]:
+def _pack(leaves: Mapping[Path, Any], device: torch.device) -> tuple[dict[Path, Any], torch.Tensor]:
     """The tensors' bytes, and a header with their layouts and with all other values."""
-    header: dict[Keys, Any] = {}
+    header: dict[Path, Any] = {}
     end = 0
     for keys, leaf in leaves.items():
         if isinstance(leaf, torch.Tensor):

@@ -70,7 +70,7 @@ class TensorChannel(Helper):
 
     # For the writer
 
-    def put(self, batch: Mapping[str, Any], timeout_s: float | None = None) -> None:
+    def put(self, batch: Mapping[str, Any], *, timeout_s: float | None = None) -> None:
         """Copy tensors or arrays into a free slot. Raises Closed once the reader has closed the channel."""
         buffers = self._open_buffers()
         if not isinstance(batch, Mapping) or batch.keys() != buffers.keys():
@@ -84,13 +84,13 @@ class TensorChannel(Helper):
                     f"{name!r} is {tensor.dtype} of shape {tuple(tensor.shape)}, but the TensorChannel takes "
                     f"{dtype} of shape {(rows, *shape)}, or with fewer rows"
                 )
-        with self.writing(timeout_s) as slot:
+        with self.writing(timeout_s=timeout_s) as slot:
             for name, tensor in tensors.items():
                 slot[name][: len(tensor)].copy_(tensor)
             slot.rows = {name: len(tensor) for name, tensor in tensors.items()}
 
     @contextmanager
-    def writing(self, timeout_s: float | None = None) -> Iterator[Slot]:
+    def writing(self, *, timeout_s: float | None = None) -> Iterator[Slot]:
         """Wait for a free slot, to fill without a copy. It goes to the reader if the block ends well."""
         buffers = self._open_buffers()
         if self._has_finished:
@@ -120,7 +120,7 @@ class TensorChannel(Helper):
 
     # For the reader
 
-    def get(self, timeout_s: float | None = None) -> dict[str, torch.Tensor]:
+    def get(self, *, timeout_s: float | None = None) -> dict[str, torch.Tensor]:
         """The valid rows of the next batch: views, which are yours until the next `get` or `release`.
 
         Raises Closed after the last.

@@ -15,8 +15,9 @@ import torch
 from torch import nn
 
 from labq._children import Link
-from labq._crew import Crew, Helper, count, derive_seed, fresh_seed, worker_info
+from labq._crew import Crew, Helper, count, worker_info
 from labq._nested import Path, leaves, map_leaves, spell
+from labq._seeding import derive_seed, fresh_seed
 from labq.errors import BadInput
 from labq.parallel.sharing import share
 
@@ -66,7 +67,7 @@ class Collector(Helper):
             raise BadInput(f"policy is a {type(policy).__name__}, not a torch module. Pass a function as act=")
         if isinstance(policy, (nn.parallel.DistributedDataParallel, nn.DataParallel)):
             policy = policy.module
-        self.envs, self.policy = len(makers), policy
+        self.envs, self._policy = len(makers), policy
         self.transitions = self.episodes = 0  # collected so far
         self._requested = 0
         self._shapes: dict[str, tuple[int, ...]] = {}
@@ -88,9 +89,9 @@ class Collector(Helper):
             raise BadInput("this Collector is closed. Make a new one")
         if self._requested:
             raise BadInput("the Collector has a request already. Call result first")
-        if self._shared is not None and self.policy is not None:  # the workers are asleep, so none sees half of it
+        if self._shared is not None and self._policy is not None:  # the workers are asleep, so none sees half of it
             try:
-                self._shared.load_state_dict(self.policy.state_dict())
+                self._shared.load_state_dict(self._policy.state_dict())
             except RuntimeError as error:
                 raise BadInput(f"the policy has changed its shapes, so make a new Collector. {error}") from None
         with self._crew.closed_on_error():

@@ -13,13 +13,16 @@ from multiprocessing import util
 from typing import Any, TypeVar, Union
 
 from labq._children import GRACE_S, POLL_S, ChildDied, Link
-from labq._crew import Crew, count, derive_seed, fresh_seed
+from labq._crew import Crew, count
+from labq._seeding import derive_seed, fresh_seed
 from labq.errors import BadInput, JobFailed
 from labq.injob import should_stop
 from labq.parallel.queues import Closed, Flag, ProcessQueue, ThreadQueue, current
 
 Queue = Union[ThreadQueue, ProcessQueue]
 Self = TypeVar("Self", bound="Routine")
+
+STOP_GRACE_S = 5.0
 
 _log = logging.getLogger("labq.parallel")
 
@@ -59,11 +62,13 @@ class Routine:
     def cleanup(self) -> None:
         """Runs last if `setup` has returned, also after a crash."""
 
-    def start(self: Self, **options: Any) -> Self:
+    def start(
+        self: Self, *, grace_s: float = STOP_GRACE_S, seed: int | None = None, start_method: str | None = None
+    ) -> Self:
         """Run it by itself, with `Pipeline`'s options, and return when it is ready. Its results are dropped."""
-        if self._alone and self._alone.is_running:
+        if self._alone and self._alone._is_running:
             raise BadInput(f"routine {self.name} is already running. Stop it first")
-        self._alone = Pipeline(self, results=False, **options)
+        self._alone = Pipeline(self, results=False, grace_s=grace_s, seed=seed, start_method=start_method)
         self._alone.start()
         return self
 
@@ -79,7 +84,7 @@ class Routine:
             self._alone.stop()
 
     def __enter__(self: Self) -> Self:
-        return self if self._alone and self._alone.is_running else self.start()
+        return self if self._alone and self._alone._is_running else self.start()
 
     def __exit__(self, *error: object) -> None:
         if self._alone:
@@ -102,7 +107,7 @@ class Pipeline:
         *routines: Routine,
         depth: int = 2,
         results: bool = True,
-        grace_s: float = 5.0,
+        grace_s: float = STOP_GRACE_S,
         seed: int | None = None,
         start_method: str | None = None,
     ) -> None:
@@ -112,7 +117,7 @@ class Pipeline:
             raise BadInput("a routine is in the pipeline twice. Make one for each place")
         for routine in routines:
             routine.name = routine.name or type(routine).__name__
-        self.routines = routines
+        self._routines = routines
         self._is_fed = [*map(_takes_item, routines), results]  # the caller comes last
         if self._is_fed[0]:
             raise BadInput(f"routine {routines[0].name} takes an item, but comes first. Put a source before it")
@@ -131,7 +136,7 @@ class Pipeline:
         return [child.pid for crew in self._crews.values() for child in crew.children if child.pid]
 
     @property
-    def is_running(self) -> bool:
+    def _is_running(self) -> bool:
         """Has it started, and not yet been stopped or waited for?"""
         return bool(self._at_exit and self._at_exit.still_active())
 
@@ -139,16 +144,16 @@ class Pipeline:
         """Start all routines, and return when all are ready."""
         if self._at_exit:
             raise BadInput("this pipeline has been started before. Make a new one")
-        in_process = [routine.process for routine in self.routines]
+        in_process = [routine.process for routine in self._routines]
         for place, is_fed in enumerate(self._is_fed):
             kind = ProcessQueue if any(in_process[max(place - 1, 0) : place + 1]) else ThreadQueue
             self._queues.append(kind(self._depth) if is_fed else None)
-        for routine in self.routines:
+        for routine in self._routines:
             routine.ready, routine.stop_event = Flag(), Flag()
         self._at_exit = util.Finalize(None, self._shut_down, exitpriority=20)
         try:
             self._launch()
-            for routine, thread in zip(self.routines, self._threads):
+            for routine, thread in zip(self._routines, self._threads):
                 while thread.is_alive() and not (routine.ready.wait(POLL_S) or self._has_failed_to_start()):
                     pass
         except BaseException:
@@ -166,7 +171,7 @@ class Pipeline:
         if not self._at_exit:
             self.start()
         deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
-        if self._is_fed[-1] and self.is_running:
+        if self._is_fed[-1] and self._is_running:
             self._is_fed[-1] = False
             threading.Thread(target=_drop_all, args=(self._queues[-1],), name="labq-results", daemon=True).start()
         handler = signal.getsignal(signal.SIGTERM)
@@ -208,7 +213,7 @@ class Pipeline:
 
     def _launch(self) -> None:
         seed = self._seed
-        for place, routine in enumerate(self.routines):  # processes first, so that none forks from amid our threads
+        for place, routine in enumerate(self._routines):  # processes first, so that none forks from amid our threads
             if routine.process:
                 seed = fresh_seed() if seed is None else seed
                 self._crews[place] = Crew(
@@ -219,14 +224,14 @@ class Pipeline:
                     seed=derive_seed(seed, place),
                     start_method=self._start_method,
                 )
-        for place, routine in enumerate(self.routines):
+        for place, routine in enumerate(self._routines):
             thread = threading.Thread(target=self._attend, args=(place,), name=routine.name, daemon=True)
             thread.start()
             self._threads.append(thread)
 
     def _attend(self, place: int) -> None:
         """Run a routine or watch its process, and then tell the others."""
-        routine, size = self.routines[place], len(self.routines)
+        routine, size = self._routines[place], len(self._routines)
         stopping = list(range(place + 1))
         try:
             if routine.process:
@@ -248,25 +253,25 @@ class Pipeline:
         with closing(self._crews[place]) as crew:
             while not crew.has_returned(POLL_S):
                 if time.monotonic() > self._deadlines[place]:
-                    _log.warning("routine %s did not stop within %g s", self.routines[place].name, self._grace_s)
+                    _log.warning("routine %s did not stop within %g s", self._routines[place].name, self._grace_s)
                     return
             crew.close(GRACE_S)
 
     def _ask_to_stop(self, places: Sequence[int]) -> None:
         for place in places:
             self._deadlines[place] = min(self._deadlines[place], time.monotonic() + self._grace_s)
-            self.routines[place].stop_event.set()
+            self._routines[place].stop_event.set()
         for place in places:
             for queue in filter(None, self._queues[place : place + 2]):
                 queue.end()
 
     def _shut_down(self) -> None:
-        self._ask_to_stop(range(len(self.routines)))
+        self._ask_to_stop(range(len(self._routines)))
         try:
             while busy := self._busy():
                 busy[0].join(POLL_S)
         except BaseException:  # such as a second Ctrl-C
-            self._deadlines = [0.0] * len(self.routines)
+            self._deadlines = [0.0] * len(self._routines)
             raise
         for crew in self._crews.values():  # of a start that failed before they were watched
             crew.close()
@@ -278,14 +283,14 @@ class Pipeline:
             )
 
     def _has_failed_to_start(self) -> bool:
-        pairs = zip(self.routines, self._threads)
+        pairs = zip(self._routines, self._threads)
         return any(not thread.is_alive() and not routine.ready.is_set() for routine, thread in pairs)
 
     def _busy(self) -> list[threading.Thread]:
         """The threads worth waiting for. One that watches a process always ends."""
         return [
             thread
-            for routine, thread, deadline in zip(self.routines, self._threads, self._deadlines)
+            for routine, thread, deadline in zip(self._routines, self._threads, self._deadlines)
             if thread.is_alive() and (routine.process or time.monotonic() < deadline)
         ]
 

@@ -11,12 +11,12 @@ from contextlib import closing
 from itertools import islice
 from typing import Any
 
+from labq._seeding import Seeder
 from labq.errors import JobFailed
 from labq.injob import Context
 from labq.recording.chunks import Chunk, Receipt
 from labq.recording.frames import encode_frame
 from labq.recording.layout import DatasetDir
-from labq.recording.seeding import Seeder
 
 _BEAT_S = 0.5
 

@@ -1,5 +1,1 @@
-"""`labq.Trainer`, a small training loop for one process or several ranks (see docs/trainer.md)."""
-
-from labq.trainer.base import Trainer
-
-__all__ = ["Trainer"]
+"""The parts of `labq.Trainer`, a training loop for one process or several ranks (see docs/trainer.md). Private."""

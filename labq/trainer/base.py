@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils.data import default_collate
 
-from labq.dist import group
+from labq.dist.joining import group
 from labq.errors import BadInput
 from labq.injob import Context
 from labq.trainer.loop import Loop

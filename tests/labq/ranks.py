@@ -4,7 +4,7 @@ import multiprocessing
 
 import labq
 
-multiprocessing.set_forkserver_preload(["torch", "torch._dynamo", "pytest", "labq.trainer"])
+multiprocessing.set_forkserver_preload(["torch", "torch._dynamo", "pytest", "labq.trainer.base"])
 
 
 def run_ranks(function, inputs, **options):

@@ -7,8 +7,8 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.testing import assert_close
 
-from tests.labq import trainers
 from tests.labq.ranks import run_ranks
+from tests.labq.trainer import trainers
 
 MODULE = """
 from trainers import Noisy

@@ -1,4 +1,4 @@
-"""Seeding the global generators of Python, NumPy and torch, without importing a library that the scene does not use."""
+"""Making seeds, and seeding Python, NumPy and torch without importing a library that is not in use. Private."""
 
 from __future__ import annotations
 
@@ -9,11 +9,25 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from labq.injob import context
+
 _SEEDERS = {"numpy.random": "seed", "torch": "manual_seed"}
 
 
+def fresh_seed() -> int:
+    """Like a DataLoader's, it follows `torch.manual_seed`. It also differs between ranks that were seeded alike."""
+    torch = sys.modules.get("torch")
+    drawn = int(torch.randint(2**62, (), device="cpu")) if torch else random.getrandbits(62)
+    return derive_seed(drawn, context().rank)
+
+
+def derive_seed(*parts: object) -> int:
+    """Unlike `seed + number`, it gives worker 1 of seed 0 another stream than worker 0 of seed 1."""
+    return random.Random("/".join(map(str, parts))).getrandbits(32)
+
+
 class Seeder:
-    """As an import hook, it seeds the libraries that arrive later, such as in the scene's `connect`."""
+    """As an import hook, it seeds the libraries that arrive later, such as in a scene's `connect`."""
 
     def __init__(self, seed: int) -> None:
         self._seed = seed

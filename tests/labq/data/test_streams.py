@@ -23,6 +23,7 @@ Pair = namedtuple("Pair", "left right")
 def test_the_helpers_are_there_after_a_bare_import_and_those_without_tensors_need_no_torch():
     code = """if True:
         import sys, labq
+        assert labq.errors.BadInput and not hasattr(labq.data, "absent")
         assert list(labq.data.rebatch(labq.data.background(iter, [[1], [2, 3]]), 2)) == [[1, 2], [3]]
         labq.data.load_samples, labq.data.RotatingCache, labq.parallel.Routine
         assert not {"torch", "numpy"} & set(sys.modules)

@@ -12,9 +12,9 @@ import labq
 from labq.errors import BadInput, JobFailed, MachineFault
 from labq.trainer.sampling import move
 from tests.labq.ranks import run_ranks
-from tests.labq.trainers import Digits, Interruptible, Noisy, fit, fit_each, save_digits
+from tests.labq.trainer.trainers import Digits, Interruptible, Noisy, fit, fit_each, save_digits
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -147,7 +147,7 @@ def test_sigterm_to_one_rank_makes_all_save_and_stop_at_one_step(new, order, ste
 
 def test_in_a_job_a_stop_request_saves_and_returns(bench, data):
     code = f"""
-        from tests.labq.trainers import Digits
+        from tests.labq.trainer.trainers import Digits
         trainer = Digits(data={data!r}, epochs=10**6)
         trainer.fit()
         print("returned", trainer.stopped, trainer.global_step)
@@ -164,7 +164,9 @@ def test_in_a_job_a_stop_request_saves_and_returns(bench, data):
 @pytest.mark.heavy
 def test_the_same_class_runs_under_torchrun(alone, data, tmp_path):
     script = tmp_path / "train.py"
-    script.write_text(f"from tests.labq.trainers import Digits\nDigits(data={data!r}, out={str(tmp_path)!r}).fit()\n")
+    script.write_text(
+        f"from tests.labq.trainer.trainers import Digits\nDigits(data={data!r}, out={str(tmp_path)!r}).fit()\n"
+    )
     launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
     env = {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
     output = subprocess.check_output([sys.executable, *launch, "--local-addr=127.0.0.1", script], env=env, text=True)
