@@ -81,12 +81,12 @@ def render_argv(plan: Plan, job: Job, places: Places) -> list[str]:
     return argv
 
 
-def render_kwargs(plan: Plan, job: Job, places: Places) -> dict[str, Any]:
+def render_kwargs(plan: Plan, job: Job) -> dict[str, Any]:
     """A function's arguments. They hold no paths of ours: it finds those in its context."""
     return {name: value.data for name, value in _values(plan, job).items()}
 
 
-def render_config(plan: Plan, job: Job, places: Places) -> tuple[str, str] | None:
+def render_config(plan: Plan, job: Job) -> tuple[str, str] | None:
     """The suffix and the text of the job's `{config}` file, if its stage has a template."""
     template = plan.stages[job.stage].template
     if template is None:

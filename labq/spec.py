@@ -214,6 +214,9 @@ class Outcome:
         return cls(**{**known, "state": State(data["state"])})
 
 
+UNSTARTED = Outcome()  # of a job that nothing is known of yet
+
+
 def _dump_values(values: dict[str, Value]) -> Json:
     return {name: [value.text, value.data] for name, value in values.items()}
 

@@ -13,7 +13,7 @@ from broker.ledger import Ledger, Standing
 from labq.errors import MachineFault, NoBroker
 from labq.spec import Outcome, Resources
 from labq.states import State
-from results.outputs import verdict_of
+from results.counts import verdict_of
 from results.rundir import RunDir
 from results.view import RunView
 

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from textwrap import indent
 
 from labq.spec import Job, Outcome
 from labq.states import State
-from results.logs import shorten, tail
+from results.counts import count_states
+from results.logs import tail
 from results.rundir import RunDir
+from results.text import counted, shorten
 
 MAX_CAUSES = 20
 MAX_JOBS_NAMED = 10  # for each cause
-
-
-def count_states(jobs: Sequence[Job], outcomes: Mapping[str, Outcome]) -> Counter[State]:
-    return Counter(outcomes[job.name].state if job.name in outcomes else State.WAITING for job in jobs)
 
 
 def failed_by_cause(jobs: Sequence[Job], outcomes: Mapping[str, Outcome]) -> list[tuple[str, list[Job]]]:
@@ -34,18 +31,21 @@ def error_report(run: RunDir, jobs: Sequence[Job], outcomes: Mapping[str, Outcom
     if not (groups := failed_by_cause(jobs, outcomes)):
         return ""
     counts = count_states(jobs, outcomes)
-    headline = f"{counts[State.FAILED]:,} of {_jobs(len(jobs))} failed in {run.path}"
+    headline = f"{counts[State.FAILED]:,} of {counted(len(jobs), 'job')} failed in {run.path}"
     if counts[State.SKIPPED]:
-        headline += f"\n{_jobs(counts[State.SKIPPED])} skipped, having waited for one that did not succeed"
+        headline += f"\n{counted(counts[State.SKIPPED], 'job')} skipped, having waited for one that did not succeed"
     sections = [headline, *(_section(run, cause, failed, outcomes) for cause, failed in groups[:MAX_CAUSES])]
     if rest := groups[MAX_CAUSES:]:
         n_jobs = sum(len(failed) for _, failed in rest)
-        sections.append(f"== {_jobs(n_jobs)} with other causes: see jobs/<job>/result.json")
+        sections.append(f"== {counted(n_jobs, 'job')} with other causes: see jobs/<job>/result.json")
     return "\n\n".join(sections) + "\n"
 
 
 def _section(run: RunDir, cause: str, jobs: list[Job], outcomes: Mapping[str, Outcome]) -> str:
-    lines = [f"== {_jobs(len(jobs))}: {shorten(cause, 500)}", *(f"  {job.name}" for job in jobs[:MAX_JOBS_NAMED])]
+    lines = [
+        f"== {counted(len(jobs), 'job')}: {shorten(cause, 500)}",
+        *(f"  {job.name}" for job in jobs[:MAX_JOBS_NAMED]),
+    ]
     if len(jobs) > MAX_JOBS_NAMED:
         lines.append(f"  ... and {len(jobs) - MAX_JOBS_NAMED:,} more")
     if hint := outcomes[jobs[0].name].hint:
@@ -61,7 +61,3 @@ def _section(run: RunDir, cause: str, jobs: list[Job], outcomes: Mapping[str, Ou
 def _quote(path: Path, lines: int) -> str:
     text = tail(path, lines)
     return text and f"\nThe end of {path}:\n{indent(text, '    ')}"
-
-
-def _jobs(count: int) -> str:
-    return "1 job" if count == 1 else f"{count:,} jobs"

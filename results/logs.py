@@ -9,31 +9,20 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
+from results.text import shorten, without_controls, without_escapes
+
 MAX_LINE_CHARS = 500
 
 _BLOCK_BYTES = 1 << 16
 _END_BYTES = 1 << 12  # how much of each end of a line is looked at
 _SEARCH_BYTES = 1 << 26  # how far back line breaks are sought
 
-_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\([A-Z0-9]|[78=>M])")
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _CURSOR_UP = re.compile(rb"\x1b\[[0-9]*[AF]")
 
 _RANK = re.compile(r"^\[rank[0-9]+\]: ?")
 _FRAME = re.compile(r'\s+File ".*", line [0-9]+|╰─+╯')  # the second closes a traceback drawn by rich
 _EXCEPTION = re.compile(r"[A-Za-z_][\w.<>]*(?::|$)")
 _USAGE_ERROR = re.compile(r"[^\s:][^:]*: error: ")
-
-
-def without_escapes(text: str) -> str:
-    """The text less its colour codes and cursor moves."""
-    return _ESCAPE.sub("", text) if "\x1b" in text else text
-
-
-def shorten(text: str, limit: int) -> str:
-    """One line of at most `limit` characters. The middle goes, since names and paths tend to differ at their ends."""
-    text = _CONTROL.sub("", " ".join(without_escapes(text).splitlines()))
-    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[len(text) - (limit - 1) // 2 :]}"
 
 
 def last_lines(path: Path, count: int) -> list[str]:
@@ -81,7 +70,7 @@ def _shown_backwards(file: BinaryIO) -> Iterator[str]:
         is_redraw = bool(_CURSOR_UP.search(raw))
         if not (is_redraw and was_redraw):
             drawings = without_escapes(raw.decode(errors="replace")).split("\r")
-            line = next(filter(None, (_CONTROL.sub("", drawing).rstrip() for drawing in reversed(drawings))), "")
+            line = next(filter(None, (without_controls(drawing).rstrip() for drawing in reversed(drawings))), "")
             has_text = has_text or bool(line)
             if has_text:
                 yield shorten(line, MAX_LINE_CHARS)

@@ -3,27 +3,17 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
 from collections.abc import Mapping
 
 from labq.files import write_text
 from labq.spec import Outcome
 from labq.states import State
+from results.counts import spell_counts, verdict_of
 from results.failures import error_report
 from results.rundir import RunDir
 from results.tables.dept import write_dept_tables
 from results.tables.stored import results_table, summary_table, write_csv
 from results.view import RunView
-
-
-def spell_counts(counts: Mapping[State, int]) -> str:
-    return ", ".join(f"{counts[state]:,} {state}" for state in State if counts.get(state))
-
-
-def verdict_of(counts: Counter[State]) -> str:
-    if counts[State.FAILED]:
-        return "failed"
-    return "cancelled" if counts[State.CANCELLED] or counts[State.SKIPPED] else "succeeded"
 
 
 def record(view: RunView, moved: Mapping[str, Outcome]) -> None:

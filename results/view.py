@@ -7,12 +7,10 @@ from dataclasses import replace
 
 from broker.ledger import Ledger, Standing
 from labq.errors import NoBroker
-from labq.spec import Job, Outcome
+from labq.spec import UNSTARTED, Job, Outcome
 from labq.states import State
-from results.failures import count_states
+from results.counts import count_states
 from results.rundir import RunDir
-
-_UNSTARTED = Outcome()
 
 
 class RunView:
@@ -42,7 +40,7 @@ class RunView:
         return count_states(self.jobs, self.outcomes)
 
     def outcome(self, job: Job) -> Outcome:
-        return self.outcomes.get(job.name, _UNSTARTED)
+        return self.outcomes.get(job.name, UNSTARTED)
 
     def add_jobs(self, jobs: list[Job]) -> None:
         """Save a search's new jobs, which must come before the ledger hears of them. Hold the run's lock."""

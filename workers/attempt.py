@@ -116,7 +116,7 @@ class Attempt:
         if self._dir.last_attempt() > self.ticket.attempt:  # this worker stood still for a lease after its claim
             raise FileExistsError
         attempt, places = self._dir.begin_attempt(self.ticket.attempt), self._run.places(plan, job)
-        if config := render_config(plan, job, places):
+        if config := render_config(plan, job):
             write_text(Path(places.config), config[1])
         wandb_agent.write_json_file(plan, job, places.config)
         note_files_before(plan.stages[job.stage], attempt, Path(places.out))
@@ -128,7 +128,7 @@ class Attempt:
             python=plan.python,
             argv=render_argv(plan, job, places) if stage.command else None,
             function=stage.function,
-            kwargs=render_kwargs(plan, job, places) if stage.function else {},
+            kwargs=render_kwargs(plan, job) if stage.function else {},
             params=plan.data_of(job),
             cwd=workdir,
             env=job_environment(self.entry.secrets, booking, str(workdir))

@@ -10,8 +10,9 @@ import click
 from labq.errors import BadInput
 from producers import locate
 from producers.paths import short_path
+from results.recording.summing import Tally, tally_of
 from results.tables.markup import latex_document
-from results.tables.paper import FORMATS, render_report
+from results.tables.paper import FORMATS, render_report, render_rows
 
 
 @click.command()
@@ -49,5 +50,8 @@ def report(
     for view in views.values():
         view.refresh()
     directions = dict.fromkeys(maximize, True) | dict.fromkeys(minimize, False)
-    text = render_report(views, form, metrics, digits, directions)
+    if not metrics and all(view.plan.kind == "record" for view in views.values()):
+        text = render_rows(["run", *Tally._fields], [[name, *tally_of(view)] for name, view in views.items()], form)
+    else:
+        text = render_report(views, form, metrics, digits, directions)
     sys.stdout.write(latex_document(text) if standalone else text)

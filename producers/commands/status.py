@@ -20,9 +20,10 @@ from producers.commands.completion import run_argument
 from producers.following import glance, status_of, why_waiting
 from producers.paths import short_path
 from producers.terminal.text import print_columns, say
-from results.outputs import read_finished, spell_counts
+from results.counts import spell_counts
+from results.outputs import read_finished
 from results.rundir import RunDir
-from results.tables.display import spell_seconds
+from results.text import spell_seconds
 from results.view import RunView
 
 _MANY = 200

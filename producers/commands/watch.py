@@ -23,10 +23,10 @@ from producers.following import follow, status_of
 from producers.paths import short_path
 from producers.terminal.progress import spell_waits
 from producers.terminal.text import columns, say, screen_width, wrapped
+from results.counts import spell_counts
 from results.kinds import summing_of
-from results.outputs import spell_counts
 from results.summing import Summing
-from results.tables.display import spell_seconds
+from results.text import spell_seconds
 from results.view import RunView
 
 _EVERY_S, _PLAIN_EVERY_S = 0.5, 10

@@ -32,7 +32,7 @@ def check_stage(project: Project, plan: Plan, jobs: Sequence[Job], stage_key: Ke
     )
     if stage.function:
         check_module(project, checker.key, stage.function, is_function=True)
-        values = (value for job in sample for value in render_kwargs(plan, job, places).values())
+        values = (value for job in sample for value in render_kwargs(plan, job).values())
         checker.check_arguments(value for value in values if isinstance(value, str))
         return
     commands = [render_argv(plan, job, places) for job in sample]

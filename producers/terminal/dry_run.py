@@ -49,4 +49,4 @@ def _describe(run: RunDir, plan: Plan, job: Job) -> Json:
     described = {"job": job.name, "stage": job.stage, "after": job.after, "params": plan.data_of(job)}
     if stage.command:
         return {**described, "argv": render_argv(plan, job, places)}
-    return {**described, "argv": [], "function": stage.function, "kwargs": render_kwargs(plan, job, places)}
+    return {**described, "argv": [], "function": stage.function, "kwargs": render_kwargs(plan, job)}

@@ -19,11 +19,11 @@ from producers.paths import short_path
 from producers.terminal.tailing import Echo
 from producers.terminal.text import say
 from results import gpu_use
+from results.counts import spell_counts
 from results.kinds import summing_of
 from results.logs import tail
-from results.outputs import spell_counts
 from results.summing import Summing
-from results.tables.display import spell_seconds
+from results.text import spell_seconds
 from results.view import RunView
 
 _PLAIN_EVERY_S = 10  # between progress lines in a pipe

@@ -8,7 +8,7 @@ import sys
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from results.logs import shorten
+from results.text import shorten
 
 _GAP = "  "
 

@@ -13,13 +13,12 @@ from pathlib import Path
 
 from labq.spec import Job, Outcome, Plan
 from labq.states import State
-from results.failures import count_states, error_report
-from results.logs import shorten
-from results.outputs import spell_counts, verdict_of
+from results.counts import count_states, spell_counts, verdict_of
+from results.failures import error_report
 from results.rundir import RunDir
 from results.tables.dept import as_brief, dept_tables
-from results.tables.display import spell_seconds
-from results.tables.stored import Brief, brief
+from results.tables.stored import Brief
+from results.text import shorten, spell_seconds
 
 MAX_ROWS = 50
 MAX_DEPT_TABLES = 20
@@ -37,9 +36,9 @@ def compose(
     jobs: Sequence[Job],
     outcomes: Mapping[str, Outcome],
     seconds: float,
-    summary: Brief | None = None,
+    summary: Brief | None,
 ) -> EmailMessage:
-    """The whole message but for its sender and recipients. `summary` is by default the top of summary.csv."""
+    """The whole message but for its sender and recipients."""
     counts = count_states(jobs, outcomes)
     verdict = verdict_of(counts)
     subject = f"{_HEADLINES[verdict]}: {shorten(label, 150)}"
@@ -51,8 +50,6 @@ def compose(
     dept = dict(list(dept_tables(plan, jobs, outcomes).items())[:MAX_DEPT_TABLES])
     files = {path: _packed(path) for path in (run.summary_csv, run.results_csv, *dept) if path.is_file()}
     facts += [f"{path.name} is too large to attach." for path, packed in files.items() if not packed]
-    if summary is None and counts[State.SUCCEEDED]:
-        summary = brief(plan, jobs, outcomes, MAX_ROWS)
     tables = [summary, *map(as_brief, dept, dept.values())] if summary else []
     errors = error_report(run, jobs, outcomes)
     if len(errors) > MAX_ERROR_CHARS:

@@ -16,7 +16,7 @@ from email.message import EmailMessage
 
 from labq.errors import LabqError
 from labq.spec import Mail
-from results.logs import shorten
+from results.text import shorten
 
 TIMEOUT_S = 20  # for each reply
 

@@ -13,8 +13,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from results.logs import shorten
 from results.metrics.patterns import whole_number
+from results.text import shorten
 
 MAX_DOCUMENT_CHARS = 1 << 25  # a JSON document is parsed whole; JSON Lines and CSV have this limit for each line
 
@@ -87,6 +87,14 @@ def json_records(path: Path, start: int = 0, key: str | None = None) -> Iterator
                         raise Unreadable("has a line that is not valid JSON", line) from None
     if not has_records:
         yield from _whole_file(path, start)
+
+
+def logged_in(lines: str) -> Iterator[tuple[float | None, dict[str, Any]]]:
+    """The step and the metrics of each `labq.log` call in a part of metrics.jsonl. Other lines are passed over."""
+    for line in lines.splitlines():
+        with suppress(ValueError, KeyError, TypeError, RecursionError):
+            if isinstance((record := _DECODER.decode(line))["metrics"], dict):
+                yield as_number(record["step"]), record["metrics"]
 
 
 def _whole_file(path: Path, start: int) -> Iterator[Any]:

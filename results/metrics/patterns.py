@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from results.logs import last_lines, without_escapes
+from labq.spec import Metric
+from results.logs import last_lines
+from results.text import without_escapes
 
 # A search holds the interpreter's lock, so a small window lets the worker's other threads go on.
 WINDOW_BYTES = 1 << 18
@@ -53,6 +55,11 @@ def whole_number(text: str) -> float | None:
 class Pattern:
     regex: re.Pattern[str]
     needle: str = ""  # text that every match holds, which is much quicker to look for
+
+    @classmethod
+    def of(cls, metric: Metric) -> Pattern | None:
+        """None for a metric that is not sought in text."""
+        return cls.of_text(metric.text) if metric.text else cls.of_regex(metric.regex) if metric.regex else None
 
     @classmethod
     def of_regex(cls, regex: str) -> Pattern:

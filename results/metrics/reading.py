@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from labq.spec import Metric
-from results.logs import shorten
 from results.metrics.files import Unreadable, as_number, json_records, keys_in, numbers_in
 from results.metrics.patterns import Pattern, nearest_lines
 from results.rundir import AttemptDir
+from results.text import shorten
 
 # A path under {out} -> [inode, size, modification time, digest]. Times are only compared with themselves.
 Listing = dict[str, list[int]]
@@ -93,8 +93,7 @@ class _Reader:
 
     def _read(self, source: Metric) -> float | None:
         key = source.key or source.name
-        if source.text or source.regex:
-            pattern = Pattern.of_text(source.text) if source.text else Pattern.of_regex(source.regex or "")
+        if pattern := Pattern.of(source):
             parts = self._parts(source)
             if source.keep == "last":
                 windows = (found for part in reversed(parts) for found in pattern.search(*part, backwards=True))

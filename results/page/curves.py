@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from labq.spec import Job
 from labq.states import State
-from results.logs import shorten
 from results.metrics.patterns import Pattern
 from results.page import charts
 from results.page.charts import Chart, Line, is_drawable, spaced
 from results.page.ranking import Entry, Ranking, spell
 from results.page.traces import Sample, Trace
 from results.tables.aggregate import identity
+from results.text import shorten
 from results.view import RunView
 
 MAX_BEST = 5
@@ -92,7 +92,7 @@ class CurveReader:
 
 
 def _chosen(view: RunView, ranking: Ranking) -> list[Entry]:
-    started = (entry for entry in ranking.entries if any(view.outcome(job).attempts for job in entry.jobs))
+    started = (entry for entry in ranking.entries if any(view.outcome(job).attempts for job in entry.point.jobs))
     best = list(islice(started, MAX_BEST))
     running = (entry for entry in started if State.RUNNING in ranking.states(entry))
     return [*best, *islice(running, MAX_RUNNING)]
@@ -100,7 +100,7 @@ def _chosen(view: RunView, ranking: Ranking) -> list[Entry]:
 
 def _some_jobs(view: RunView, entry: Entry) -> Iterator[Job]:
     seeds: dict[Hashable, int] = {}
-    for job in entry.jobs:
+    for job in entry.point.jobs:
         if view.outcome(job).attempts and seeds.setdefault(identity(job.seed), len(seeds)) < MAX_SEEDS:
             yield job
 

@@ -6,12 +6,12 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from labq.states import State
-from results.logs import shorten
 from results.page import charts
 from results.page.charts import Axis, Chart, Dot, Line, is_drawable, spaced
 from results.page.ranking import Entry, Ranking, spell
 from results.search.findings import importances, progress
 from results.tables.aggregate import identity
+from results.text import shorten
 from results.view import RunView
 
 MAX_PANELS = 12
@@ -107,7 +107,7 @@ def _lay_out(ranking: Ranking, name: str, entries: Sequence[Entry]) -> tuple[Axi
 def findings(view: RunView, ranking: Ranking) -> Findings | None:
     if not view.plan.search or not ranking.goal:
         return None
-    weighed = [job for entry in spaced(ranking.entries, MAX_WEIGHED) for job in entry.jobs]
+    weighed = [job for entry in spaced(ranking.entries, MAX_WEIGHED) for job in entry.point.jobs]
     shares = importances(view.run, view.plan, weighed, view.outcomes)
     chart = _progress_chart(view, ranking)
     bars = [(shorten(name, 40), share) for name, share in shares.items()][:MAX_PANELS]

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from results.failures import MAX_CAUSES, MAX_JOBS_NAMED, failed_by_cause
-from results.logs import last_lines, shorten
+from results.logs import last_lines
+from results.text import shorten
 from results.view import RunView
 
 _LOG_LINES = 20

@@ -9,15 +9,14 @@ from typing import NamedTuple
 
 from labq.states import State
 from labq.values import Value
-from results.logs import shorten
-from results.outputs import verdict_of
+from results.counts import verdict_of
 from results.page.ranking import Ranking, spell
 from results.page.timeline import CPU, Span, places_of
+from results.recording.summing import tally_of
 from results.search.best import noise_remark
 from results.search.trials import ranking as rank_trials
 from results.search.trials import trials_of
-from results.summing import Summing
-from results.tables.display import spell_seconds
+from results.text import counted, shorten, spell_seconds
 from results.view import RunView
 
 _MAX_SHARED = 60
@@ -102,13 +101,11 @@ def result_tiles(ranking: Ranking) -> list[Tile]:
     return [Tile(shorten(label, 40), each.text, each.aside) for label, each in figures if each.key is not None][:3]
 
 
-def recording_tiles(summing: Summing) -> list[Tile]:
-    table = summing.table()
-    assert table
-    row = dict(zip(table.header, table.rows[0], strict=True))
-    split = f"{row['train']} train, {row['val']} val" if "train" in row else "not split until it is complete"
-    where = f"{row['state']}, in {shorten(row['dataset'], 70)}"
-    return [Tile("Frames", row["frames"], note=split), Tile("Chunks", row["chunks"], note=where)]
+def recording_tiles(view: RunView) -> list[Tile]:
+    tally = tally_of(view)
+    split = "not split until it is complete" if tally.val is None else f"{tally.train:,} train, {tally.val:,} val"
+    chunks, where = f"{tally.chunks:,}/{tally.n_chunks:,}", f"{tally.state}, in {shorten(tally.dataset, 70)}"
+    return [Tile("Frames", f"{tally.frames:,}", note=split), Tile("Chunks", chunks, note=where)]
 
 
 def time_tiles(spans: Sequence[Span]) -> list[Tile]:
@@ -117,7 +114,7 @@ def time_tiles(spans: Sequence[Span]) -> list[Tile]:
     lengths = sorted(span.end - span.start for span in spans)
     places = {place for span in spans for place in places_of(span.outcome)}
     hosts, cards = len({host for host, _ in places}), sum(card != CPU for _, card in places)
-    where = f"on {_count(cards, 'card')} of {_count(hosts, 'host')}" if cards else f"on {_count(hosts, 'host')}"
+    where = f"on {counted(cards, 'card')} of {counted(hosts, 'host')}" if cards else f"on {counted(hosts, 'host')}"
     tiles = [Tile("Elapsed", spell_seconds(max(span.end for span in spans) - spans[0].start), note=where)]
     median = f"{spell_seconds(lengths[len(lengths) // 2])} for the median job"
     return tiles + [Tile("Job time", spell_seconds(sum(lengths)), note=median)] * (len(spans) > 1)
@@ -127,9 +124,5 @@ def noise(view: RunView, ranking: Ranking) -> str:
     """Whether the best two points can be told apart."""
     if not ranking.best or not (view.plan.search or (ranking.best.cell and ranking.best.cell.std is not None)):
         return ""
-    trials = trials_of(job for entry in ranking.entries[:2] for job in entry.jobs)
+    trials = trials_of(job for entry in ranking.entries[:2] for job in entry.point.jobs)
     return shorten(noise_remark(view.plan, rank_trials(view.plan, trials, view.outcomes)) or "", 300)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -13,10 +13,11 @@ from typing import NamedTuple
 from labq.spec import Job, Outcome, Plan
 from labq.states import State
 from labq.values import Value
-from results.logs import shorten
+from results.counts import count_states
 from results.page.charts import is_drawable
-from results.tables.aggregate import AVERAGE, Cell, Point, Row, identity, summarize
-from results.tables.display import NumberStyle, main_metrics, split_params
+from results.tables.aggregate import AVERAGE, Cell, Point, Row, summarize
+from results.tables.display import NumberStyle, main_metrics, split_summary
+from results.text import shorten
 
 MAX_ROWS = 1000
 MAX_DATASET_ROWS = 200
@@ -24,20 +25,14 @@ MAX_COLUMNS = 20  # of parameters, and of metrics
 
 _TABLE_BYTES = 1_200_000
 _CELL_BYTES = 60  # of markup
-_WAITING = Outcome()
 
 
 @dataclass(frozen=True)
 class Entry:
     point: Point
-    jobs: list[Job]
     rank: int | None  # None without a number for the goal
     cell: Cell | None  # of the ranking's metric
-
-    @property
-    def is_complete(self) -> bool:
-        row = self.point.rows[-1]
-        return row.n == row.n_planned and self.cell is not None and self.cell.is_complete
+    is_complete: bool
 
 
 class Datum(NamedTuple):
@@ -55,34 +50,21 @@ class Listing(NamedTuple):
     omitted: int
 
 
-def jobs_by_point(jobs: Iterable[Job]) -> list[list[Job]]:
-    """In the order of `Summary.points`."""
-    groups: dict[Hashable, list[Job]] = {}
-    for job in jobs:
-        groups.setdefault(frozenset((name, identity(value)) for name, value in job.point.items()), []).append(job)
-    return list(groups.values())
-
-
 class Ranking:
     """`metric` is the goal or, in a run that has none, its first metric."""
 
-    def __init__(
-        self, plan: Plan, jobs: Sequence[Job], outcomes: Mapping[str, Outcome], groups: Sequence[list[Job]]
-    ) -> None:
+    def __init__(self, plan: Plan, jobs: Sequence[Job], outcomes: Mapping[str, Outcome]) -> None:
         self.plan, self.outcomes = plan, outcomes
         summary = summarize(plan, jobs, outcomes)
         self.goal, labels = summary.goal, main_metrics(summary)
         self.metric = self.goal.metric if self.goal else next(iter(labels), "")
         self.labels = sorted(labels, key=lambda label: label != self.metric)[:MAX_COLUMNS]
-        self.varied, self.shared = split_params([point.params for point in summary.points])
-        jobs_of = {id(point): group for point, group in zip(summary.points, groups, strict=True)}
+        self.varied, self.shared = split_summary(summary)
         self.entries = []
         for rank, point in enumerate(summary.ranked(), 1):
-            cell = point.rows[-1].cells.get(self.metric)
+            cell = point.cell(self.metric)
             is_ranked = self.goal and cell and cell.mean is not None and not math.isnan(cell.mean)
-            self.entries.append(Entry(point, jobs_of[id(point)], rank if is_ranked else None, cell))
-        if self.entries and len(rows := self.entries[0].point.rows) == 1 and rows[0].dataset:
-            self.shared["dataset"] = rows[0].dataset
+            self.entries.append(Entry(point, rank if is_ranked else None, cell, point.is_complete(self.metric)))
 
     @property
     def best(self) -> Entry | None:
@@ -98,7 +80,7 @@ class Ranking:
         return shorten(", ".join(f"{name}={spell(params[name])}" for name in self.varied if name in params), limit)
 
     def states(self, entry: Entry) -> Counter[State]:
-        return Counter(self.outcomes.get(job.name, _WAITING).state for job in entry.jobs)
+        return count_states(entry.point.jobs, self.outcomes)
 
     def figure(self, label: str, cell: Cell | None) -> Datum:
         if cell is None or cell.mean is None:

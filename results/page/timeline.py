@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from labq.spec import Outcome
 from labq.states import State
-from results.logs import shorten
 from results.page.charts import Axis, clock
-from results.tables.display import spell_seconds
+from results.text import shorten, spell_seconds
 from results.view import RunView
 
 MAX_BARS = 1000  # with more, a lane shows how busy it was

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from results.metrics.files import logged_in
 from results.metrics.patterns import Pattern
 from results.page.charts import is_drawable
 
@@ -85,8 +85,6 @@ class Trace:
             for name, pattern in self._patterns.items():
                 yield from ((name, None, number) for number in pattern.numbers_in(text))
             return
-        for line in text.splitlines():
-            with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
-                record = json.loads(line)
-                step = record["step"] if is_drawable(record["step"]) else None
-                yield from ((k, step, v) for k, v in record["metrics"].items() if isinstance(v, (int, float)))
+        for step, metrics in logged_in(text):
+            step = step if is_drawable(step) else None
+            yield from ((name, step, number) for name, number in metrics.items() if isinstance(number, float))

@@ -8,14 +8,13 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from labq.files import write_text
-from labq.spec import Job
 from labq.states import State
 from results.page import overview
 from results.page.curves import CurveReader
 from results.page.effects import effects, findings
 from results.page.faults import FaultReader
 from results.page.frames import FrameReader
-from results.page.ranking import Ranking, jobs_by_point
+from results.page.ranking import Ranking
 from results.page.rendering import render
 from results.page.timeline import spans_of, timeline
 from results.summing import Summing
@@ -61,7 +60,6 @@ class PageWriter:
         if summing is not self._summing:  # a resume may have changed anything
             self._summing = summing
             self._curves, self._faults, self._frames = CurveReader(), FaultReader(), FrameReader()
-            self._grouped: tuple[list[Job], list[list[Job]]] = [], []
         view, now, missing = summing.view, time.time(), []
 
         def part(name: str, make: Callable[[], T]) -> T | None:
@@ -75,12 +73,10 @@ class PageWriter:
         spans, planned = spans_of(view, now), summing.planned()
         sections: dict[str, Any] = dict.fromkeys(("ranking", "findings", "effects", "curves", "frames", "noise"))
         if view.plan.kind == "record":
-            tiles, shared = part("counts", lambda: overview.recording_tiles(summing)) or [], view.plan.params
+            tiles, shared = part("counts", lambda: overview.recording_tiles(view)) or [], view.plan.params
             sections["frames"] = part("sample frames", lambda: self._frames.frames(view))
         else:
-            if self._grouped[0] is not view.jobs:
-                self._grouped = view.jobs, jobs_by_point(view.jobs)
-            ranking = Ranking(view.plan, view.jobs, view.outcomes, self._grouped[1])
+            ranking = Ranking(view.plan, view.jobs, view.outcomes)
             tiles, shared = overview.result_tiles(ranking), ranking.shared
             sections.update(
                 ranking=ranking if ranking.entries else None,

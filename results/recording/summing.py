@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
 from labq.files import locked
 from labq.recording.job import NotTheOwner, SceneNotImported
@@ -18,6 +21,36 @@ _HOPELESS = {
     SceneNotImported.__name__: "its scene cannot be imported",
     NotTheOwner.__name__: "its ds_dir was taken over or deleted, or some host does not share it",
 }
+
+
+class Tally(NamedTuple):
+    """What a run has recorded."""
+
+    dataset: str
+    state: str  # complete or incomplete; or, since its end, gone or taken over
+    chunks: int
+    n_chunks: int
+    frames: int
+    train: int | None = None  # of a complete dataset
+    val: int | None = None
+
+
+def tally_of(view: RunView) -> Tally:
+    dataset, chunks = Dataset.of(view.plan), view.counts()[State.SUCCEEDED]
+    tally = Tally(dataset.ds_dir, "incomplete", chunks, dataset.n_chunks, chunks * dataset.n_frames_per_chunk)
+    if chunks < dataset.n_chunks:
+        return tally
+    if not dataset.dir.splits["all"].exists():
+        return tally if dataset.dir.path.exists() else tally._replace(state="gone")
+    if (owner := dataset.dir.read_owner()) and not _is_same_run(Path(owner.run), view.run.path):
+        return tally._replace(state="taken over")
+    val = len(dataset.dir.read_keys("val") or ())
+    return tally._replace(state="complete", train=tally.frames - val, val=val)
+
+
+def _is_same_run(noted: Path, run: Path) -> bool:
+    """A run directory may have been moved since."""
+    return noted.samefile(run) if os.path.exists(noted) else noted.name == run.name
 
 
 class Recording(Summing):
@@ -77,18 +110,10 @@ class Recording(Summing):
         return f"{done}, {rate:,.{1 if rate >= 1 else 3}f} frames/s" if rate else done
 
     def table(self, limit: int = 20) -> Brief:
-        dataset, size = self._dataset, self._dataset.n_frames_per_chunk
-        done = self.view.counts()[State.SUCCEEDED]
-        is_complete = done == dataset.n_chunks and dataset.dir.splits["all"].exists()
-        row = {
-            "dataset": dataset.ds_dir,
-            "state": "complete" if is_complete else "incomplete",
-            "chunks": f"{done:,}/{dataset.n_chunks:,}",
-            "frames": f"{done * size:,}",
-        }
-        if is_complete:
-            n_val = len(dataset.dir.read_keys("val") or ())
-            row |= {"train": f"{done * size - n_val:,}", "val": f"{n_val:,}"}
+        tally = tally_of(self.view)
+        row = {"dataset": tally.dataset, "state": tally.state, "chunks": f"{tally.chunks:,}/{tally.n_chunks:,}"}
+        counts = {"frames": tally.frames, "train": tally.train, "val": tally.val}
+        row |= {name: f"{count:,}" for name, count in counts.items() if count is not None}
         return Brief(list(row), [list(row.values())])
 
     def _is_owner(self) -> bool:

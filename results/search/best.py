@@ -19,6 +19,7 @@ from labq.states import State
 from labq.values import Value
 from results.rundir import FORMAT_VERSION
 from results.search.trials import Scored, as_loss, ranking, trials_of
+from results.text import counted
 from results.view import RunView
 
 _STANDARD_ERRORS = 2  # between two means, for their order to count as more than chance
@@ -29,7 +30,7 @@ def closing_lines(view: RunView) -> list[str]:
     plan, trials = view.plan, trials_of(view.jobs)
     assert plan.search
     pruned = sum(State.PRUNED in trial.states(view.outcomes) for trial in trials)
-    count = f"{len(trials):,} point{'s' * (len(trials) != 1)}" + (f", {pruned:,} pruned" if pruned else "")
+    count = counted(len(trials), "point") + (f", {pruned:,} pruned" if pruned else "")
     ranked, lines = ranking(plan, trials, view.outcomes), []
     target = plan.search.target
     was_cancelled = view.standing.cancelled if view.standing else view.counts()[State.CANCELLED]
@@ -107,7 +108,7 @@ def _commands(view: RunView, jobs: Sequence[Job]) -> list[str]:
             has_out = any("out" in placeholders(argument) for argument in stage.command)
             commands[job.stage] = f"mkdir -p {folders[job.stage]} && " * has_out + shlex.join(argv)
         elif stage.function and not stage.is_trainer:
-            keywords = (f"{name}={json.dumps(data)}" for name, data in render_kwargs(plan, job, places).items())
+            keywords = (f"{name}={json.dumps(data)}" for name, data in render_kwargs(plan, job).items())
             commands[job.stage] = shlex.join(["labq", "call", stage.function, *keywords])
     return list(commands.values())
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Iterator
 from contextlib import suppress
 
 from labq.search import Pruning
 from labq.spec import Metric
-from results.metrics.files import as_number
+from results.metrics.files import as_number, logged_in
 from results.metrics.patterns import Pattern
 from results.rundir import AttemptDir
 
@@ -23,9 +22,7 @@ class Curve:
         self.attempt = attempt
         self.at_rungs: list[float] = []
         self._metric, self._pruning = metric, pruning
-        self._pattern = None
-        if metric.text or metric.regex:
-            self._pattern = Pattern.of_text(metric.text) if metric.text else Pattern.of_regex(metric.regex or "")
+        self._pattern = Pattern.of(metric)
         self._offset = self._count = 0
         self._kept = math.nan
 
@@ -54,8 +51,6 @@ class Curve:
             yield from ((None, number) for number in self._pattern.numbers_in(text))
             return
         key = self._metric.key or self._metric.name
-        for line in text.splitlines():
-            with suppress(ValueError, KeyError, TypeError):
-                record = json.loads(line, parse_int=float)
-                if (number := as_number(record["metrics"][key])) is not None:
-                    yield as_number(record["step"]), number
+        for step, metrics in logged_in(text):
+            if (number := as_number(metrics.get(key))) is not None:
+                yield step, number

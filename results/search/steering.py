@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
-from labq.spec import Job, Outcome
+from labq.spec import UNSTARTED, Job, Outcome
 from labq.states import TARGET_MET, State
 from labq.sweep import Sweep
 from results.search.best import closing_lines, write_best
@@ -129,7 +129,7 @@ class Searching(Summing):
         view = self.view
         assert view.standing
         waiting = (job for job in view.jobs if view.outcome(job).state in (State.WAITING, State.QUEUED))
-        ready = sum(not job.after or view.outcomes.get(job.after, Outcome()).state.is_good for job in waiting)
+        ready = sum(not job.after or view.outcomes.get(job.after, UNSTARTED).state.is_good for job in waiting)
         return 1 + view.standing.counts[State.RUNNING] // 4 - ready
 
     def _grow(self, generation: str) -> None:
@@ -143,16 +143,20 @@ class Searching(Summing):
             self._index()
             if self._may_have_unsent:
                 known = ledger.changes(view.id, 0)[1]
-                unsent = (job for job in view.jobs if job.name not in known)
-                ledger.put_jobs(view.id, ((job, _revised(view.run.job(job.name).stored_outcome())) for job in unsent))
+                ledger.put_jobs(view.id, (self._with_past(job) for job in view.jobs if job.name not in known))
             jobs, has_more = self._draw()
             self._may_have_unsent = True
             if jobs:
                 view.add_jobs(jobs)
-                ledger.put_jobs(view.id, ((job, _revised(view.run.job(job.name).stored_outcome())) for job in jobs))
+                ledger.put_jobs(view.id, map(self._with_past, jobs))
             self._may_have_unsent = False
             if not has_more:
                 ledger.stop_growing(view.id, generation)
+
+    def _with_past(self, job: Job) -> tuple[Job, Outcome]:
+        """A job that is new to the ledger may have a past on disk, if a resume once took it out."""
+        stored = self.view.run.job(job.name).stored_outcome()
+        return job, stored if stored.state.is_good else Outcome(attempts=stored.attempts)
 
     def _draw(self) -> tuple[list[Job], bool]:
         """The jobs of the next points, and whether there may be more."""
@@ -177,8 +181,3 @@ class Searching(Summing):
                 loss, step = marks[-1].loss(self._search.prune), marks[-1].step
             if State.PRUNED in states or not states & {State.FAILED, State.CANCELLED, State.SKIPPED}:
                 yield Lesson(trial.point, None if loss is None or math.isnan(loss) else loss, step)
-
-
-def _revised(stored: Outcome) -> Outcome:
-    """A job that is new to the ledger may have a past on disk, if a resume once took it out."""
-    return stored if stored.state.is_good else Outcome(attempts=stored.attempts)

@@ -7,12 +7,10 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from labq.spec import Job, Outcome, Plan
+from labq.spec import UNSTARTED, Job, Outcome, Plan
 from labq.states import State
 from results.search.space import Point, key_of
 from results.tables.aggregate import Cell, summarize
-
-_WAITING = Outcome()
 
 
 @dataclass
@@ -24,13 +22,13 @@ class Trial:
     jobs: list[Job] = field(default_factory=list)
 
     def states(self, outcomes: Mapping[str, Outcome]) -> set[State]:
-        return {outcomes.get(job.name, _WAITING).state for job in self.jobs}
+        return {outcomes.get(job.name, UNSTARTED).state for job in self.jobs}
 
     def has_ended(self, outcomes: Mapping[str, Outcome]) -> bool:
         return all(state.is_final for state in self.states(outcomes))
 
     def has_started(self, outcomes: Mapping[str, Outcome]) -> bool:
-        return any(outcomes.get(job.name, _WAITING).attempts for job in self.jobs)
+        return any(outcomes.get(job.name, UNSTARTED).attempts for job in self.jobs)
 
     def score(self, plan: Plan, outcomes: Mapping[str, Outcome]) -> Cell | None:
         """The goal over seeds and datasets, as summary.csv has it. None unless every job has succeeded."""
@@ -38,7 +36,7 @@ class Trial:
             return None
         summary = summarize(plan, self.jobs, outcomes)
         assert summary.goal
-        cell = summary.points[0].rows[-1].cells.get(summary.goal.metric)
+        cell = summary.points[0].cell(summary.goal.metric)
         return cell if cell and cell.is_complete else None
 
 

@@ -7,13 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from labq.spec import Goal, Job, Outcome, Plan
+from labq.spec import UNSTARTED, Goal, Job, Outcome, Plan
 from labq.states import State
 from labq.values import Value
 
 AVERAGE = Value.of("average")  # the dataset of a point's average row; compare with `is`
-
-_WAITING = Outcome()
 
 
 @dataclass(frozen=True)
@@ -52,6 +50,15 @@ class Row:
 class Point:
     params: dict[str, Value]  # swept, then fixed
     rows: list[Row]  # the last one decides the ranking: the average, if there are several datasets
+    jobs: list[Job]
+
+    def cell(self, label: str) -> Cell | None:
+        """Over all its datasets."""
+        return self.rows[-1].cells.get(label)
+
+    def is_complete(self, label: str) -> bool:
+        row, cell = self.rows[-1], self.cell(label)
+        return row.n == row.n_planned and cell is not None and cell.is_complete
 
 
 @dataclass(frozen=True)
@@ -67,13 +74,12 @@ class Summary:
             return self.points
 
         def rank(point: Point) -> tuple[int, float]:
-            row = point.rows[-1]
-            cell = row.cells.get(goal.metric)
+            cell = point.cell(goal.metric)
             if cell is None or cell.mean is None:
                 return 2, 0.0
             if math.isnan(cell.mean):
                 return 3, 0.0
-            return 0 if cell.is_complete and row.n == row.n_planned else 1, -cell.mean if goal.maximize else cell.mean
+            return 0 if point.is_complete(goal.metric) else 1, -cell.mean if goal.maximize else cell.mean
 
         return sorted(self.points, key=rank)
 
@@ -97,7 +103,7 @@ def metric_columns(plan: Plan, jobs: Sequence[Job], outcomes: Mapping[str, Outco
     declared = {(stage.name, metric.name): True for stage in plan.stages.values() for metric in stage.metrics}
     given: dict[str, dict[str, float]] = {stage: {} for stage in plan.stages}
     for job in jobs:
-        given[job.stage].update(outcomes.get(job.name, _WAITING).metrics)
+        given[job.stage].update(outcomes.get(job.name, UNSTARTED).metrics)
     others = {(stage, name): False for stage in given for name in given[stage] if (stage, name) not in declared}
     n_declared, n_others = Counter(name for _, name in declared), Counter(name for _, name in others)
     columns, taken = [], set(plan.harmonic)
@@ -131,15 +137,16 @@ def summarize(plan: Plan, jobs: Sequence[Job], outcomes: Mapping[str, Outcome]) 
     }
     datasets: dict[Hashable, Value | None] = {}
     datasets_of: dict[str | None, dict[Hashable, None]] = defaultdict(dict)
-    params: dict[Hashable, dict[str, Value]] = {}
+    jobs_of: dict[Hashable, list[Job]] = {}
     groups: dict[Hashable, dict[Hashable, _Group]] = {}
     for job in jobs:
         point = frozenset((name, identity(value)) for name, value in job.point.items())
         dataset = identity(job.dataset)
         datasets[dataset], datasets_of[job.stage][dataset] = job.dataset, None
         if point not in groups:
-            params[point], groups[point] = plan.params_of(job), defaultdict(_Group)
-        _add(groups[point][dataset], job, outcomes.get(job.name, _WAITING))
+            jobs_of[point], groups[point] = [], defaultdict(_Group)
+        jobs_of[point].append(job)
+        _add(groups[point][dataset], job, outcomes.get(job.name, UNSTARTED))
 
     order = {dataset: index for index, dataset in enumerate(datasets)}
     points = []
@@ -155,7 +162,7 @@ def summarize(plan: Plan, jobs: Sequence[Job], outcomes: Mapping[str, Outcome]) 
             for name, parts in harmonic.items():
                 if all(part in row.cells for part in parts):
                     row.cells[name] = _harmonic([row.cells[part] for part in parts])
-        points.append(Point(params[key], rows))
+        points.append(Point(plan.params_of(jobs_of[key][0]), rows, jobs_of[key]))
 
     columns = [*metrics, *(Column(name, name, None, True) for name in harmonic)]
     columns.sort(key=lambda column: not column.is_declared)

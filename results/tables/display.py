@@ -26,13 +26,12 @@ def split_params(points: Sequence[Mapping[str, Value]]) -> tuple[list[str], dict
     return differing, {name: points[0][name] for name in names if name not in differing}
 
 
-def spell_seconds(seconds: float) -> str:
-    if seconds < 10:
-        return f"{seconds:.1f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    if minutes < 60:
-        return f"{minutes} min {rest} s" if minutes else f"{rest} s"
-    return f"{minutes // 60} h {minutes % 60} min"
+def split_summary(summary: Summary) -> tuple[list[str], dict[str, Value]]:
+    """`split_params` for a run's points. If it has but one dataset, they share that too."""
+    differing, shared = split_params([point.params for point in summary.points])
+    if summary.points and len(rows := summary.points[0].rows) == 1 and rows[0].dataset:
+        shared["dataset"] = rows[0].dataset
+    return differing, shared
 
 
 class NumberStyle:

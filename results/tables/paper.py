@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from results.logs import shorten
 from results.tables.aggregate import Cell, free_name
 from results.tables.comparison import Comparison, Entry, Run, compare
 from results.tables.display import NumberStyle, split_params
 from results.tables.markup import Figure, Sheet, as_latex, as_markdown
 from results.tables.stored import write_rows
+from results.text import shorten
 
 FORMATS = ("markdown", "csv", "latex")
 MAX_LABEL_CHARS = 120
+
+_MARKUPS = {"markdown": as_markdown, "latex": as_latex}
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,15 @@ def render_report(
     layout = arrange(comparison, len(runs) > 1)
     if format == "csv":
         return _as_csv(layout, digits)
-    return {"markdown": as_markdown, "latex": as_latex}[format](_sheet(comparison, layout, digits))
+    return _MARKUPS[format](_sheet(comparison, layout, digits))
+
+
+def render_rows(header: Sequence[str], rows: Sequence[Sequence[str | int | None]], format: str = "markdown") -> str:
+    """A table of text and counts, in which nothing is compared."""
+    if format == "csv":
+        return _csv_text([header, *rows])
+    texts = ([f"{cell:,}" if isinstance(cell, int) else _short(cell or "") for cell in row] for row in rows)
+    return _MARKUPS[format](Sheet(list(header), [], [(row, []) for row in texts], []))
 
 
 def _datasets_down(comparison: Comparison, name_runs: bool) -> _Layout:
@@ -100,8 +110,12 @@ def _as_csv(layout: _Layout, digits: int | None) -> str:
     titles = (": ".join(filter(None, column)) for column in layout.columns)
     header = [*layout.stub, *(f"{title}_{part}" for title in titles for part in ("mean", "std", "n", "n_planned"))]
     rows = ([*names, *(item for place in places for item in spread(place.cell))] for names, places in layout.rows)
+    return _csv_text([header, *rows])
+
+
+def _csv_text(rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
-    write_rows(text, [header, *rows])
+    write_rows(text, rows)
     return text.getvalue()
 
 

@@ -12,11 +12,11 @@ from types import SimpleNamespace
 from typing import IO, Any
 
 from labq.files import replacing
-from labq.spec import Job, Outcome, Plan
+from labq.spec import UNSTARTED, Job, Outcome, Plan
 from labq.values import Value
-from results.logs import shorten
 from results.tables.aggregate import Cell, free_name, metric_columns, summarize
-from results.tables.display import NumberStyle, main_metrics, split_params
+from results.tables.display import NumberStyle, main_metrics, split_summary
+from results.text import shorten
 
 _JOB_FACTS = ["attempts", "host", "gpus", "seconds", "source"]
 _FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
@@ -62,9 +62,9 @@ def results_table(plan: Plan, jobs: Sequence[Job], outcomes: Mapping[str, Outcom
     metrics |= {c: free_name(c.label, c.stage or "", taken) for c in columns if not c.is_declared}
     header = ["job", "stage", *params.values(), "dataset", "seed", "state", *metrics.values(), *_JOB_FACTS]
     titles = {(column.stage, column.name): title for column, title in metrics.items()}
-    rows, waiting = [], Outcome()
+    rows = []
     for job in jobs:
-        outcome = outcomes.get(job.name, waiting)
+        outcome = outcomes.get(job.name, UNSTARTED)
         row: dict[str, Any] = dict.fromkeys(header)
         row.update({params[name]: value for name, value in plan.params_of(job).items()})
         row.update({titles[job.stage, name]: number for name, number in outcome.metrics.items()})
@@ -104,10 +104,8 @@ def brief(plan: Plan, jobs: Sequence[Job], outcomes: Mapping[str, Outcome], limi
         shown = [(point, point.rows[-1]) for point in islice(points, limit)]
     else:
         shown = [*every[: limit - 1], every[-1]][:limit]
-    differing, shared = split_params([point.params for point in points])
+    differing, shared = split_summary(summary)
     has_datasets = len(every) > len(points)
-    if not has_datasets and every and (dataset := every[0][1].dataset):
-        shared["dataset"] = dataset
     styles = {label: NumberStyle(row.cells.get(label) for _, row in shown) for label in labels}
     rows = []
     for point, row in shown:

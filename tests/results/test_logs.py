@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from results.logs import MAX_LINE_CHARS, last_error, shorten, tail
+from results.logs import MAX_LINE_CHARS, last_error, tail
 
 FRAME = 'Traceback (most recent call last):\n  File "train.py", line 3, in <module>\n    main()\n'
 
@@ -48,10 +48,6 @@ def test_an_endless_line_is_cut(log):
     text = tail(log("x" * 3_000_000 + "the end"))
     assert len(text) <= MAX_LINE_CHARS
     assert text.endswith("the end")
-
-
-def test_shortening_keeps_both_ends_on_one_line():
-    assert shorten("abc\ndefghijkl", 7) == "abc…jkl"
 
 
 @pytest.mark.parametrize(

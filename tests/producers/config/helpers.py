@@ -31,8 +31,8 @@ def arguments(submission):
 
 
 def keywords(submission):
-    return [render_kwargs(submission.plan, job, places(job)) for job in submission.jobs]
+    return [render_kwargs(submission.plan, job) for job in submission.jobs]
 
 
 def config_files(submission):
-    return [render_config(submission.plan, job, places(job))[1] for job in submission.jobs]
+    return [render_config(submission.plan, job)[1] for job in submission.jobs]

@@ -1,0 +1,17 @@
+import shutil
+
+from results.recording.dataset import Dataset
+from results.recording.summing import tally_of
+from tests.results.page.pages import pickled, recording
+
+
+def test_a_run_does_not_claim_a_split_that_is_no_longer_its_own(tmp_path):
+    view = recording(tmp_path, [pickled()] * 2)
+    folder = Dataset.of(view.plan).dir
+    for owner in (view.run.path, tmp_path / "before the move" / view.run.path.name):
+        folder.write_owner(owner, released=True)
+        assert tally_of(view) == (str(folder.path), "complete", 2, 2, 4, 3, 1)
+    folder.write_owner(tmp_path)
+    assert tally_of(view)[1:] == ("taken over", 2, 2, 4, None, None)
+    shutil.rmtree(folder.path)
+    assert tally_of(view).state == "gone"
