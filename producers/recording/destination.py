@@ -50,6 +50,7 @@ class DatasetDestination:
     if_exists: str = "refuse"  # or resume, or overwrite: what a new run does. A resumed run resumes
 
     def check(self, run: RunDir | None, *, try_code: bool) -> None:
+        self.dataset.dir.find_config()  # not even --overwrite knows a later release's layout
         self._check_dataset(run)
         if try_code and self.config.check_scene:
             self._try_import()
