@@ -14,7 +14,12 @@ from producers.config.messages import BadKey, Section
 
 
 class DdpKeys(Section):
-    synonyms: ClassVar = {"world_size": "ranks", "nproc_per_node": "ranks", "gpus": "ranks", "nnodes": "nodes"}
+    synonyms: ClassVar[dict[str, str]] = {
+        "world_size": "ranks",
+        "nproc_per_node": "ranks",
+        "gpus": "ranks",
+        "nnodes": "nodes",
+    }
 
     enabled: Flag = True
     ranks: Annotated[int, whole(1, 4096)] | None = None

@@ -75,7 +75,12 @@ ArgsStyle = Annotated[str, choice("space", "equals", "hydra")]
 
 
 class ResourceKeys(Section):
-    synonyms: ClassVar = {"memory": "gpu_memory", "num_gpus": "gpus", "cores": "cpus", "devices": "gpu_ids"}
+    synonyms: ClassVar[dict[str, str]] = {
+        "memory": "gpu_memory",
+        "num_gpus": "gpus",
+        "cores": "cpus",
+        "devices": "gpu_ids",
+    }
 
     gpus: Annotated[int, whole(0)] | None = None
     per_gpu: Annotated[int, whole(1, auto=AUTO)] | None = None
@@ -101,7 +106,13 @@ class SnapshotKeys(Section):
 
 
 class MailKeys(Section):
-    synonyms: ClassVar = {"user": "username", "server": "host", "sender": "from", "ssl": "tls", "recipients": "to"}
+    synonyms: ClassVar[dict[str, str]] = {
+        "user": "username",
+        "server": "host",
+        "sender": "from",
+        "ssl": "tls",
+        "recipients": "to",
+    }
 
     to: Annotated[list[Address], BeforeValidator(fields.separated(",;")), AfterValidator(fields.filled)]
     host: Annotated[Expanded, matching(r"[^\s/@:]+|[0-9a-fA-F:]+", "a host name, with the port in `port`")] | None = (
@@ -145,7 +156,7 @@ class TrackKeys(Section):
 class Common(Section):
     """The keys of every config."""
 
-    synonyms: ClassVar = {
+    synonyms: ClassVar[dict[str, str]] = {
         **{name: f"resources.{name}" for name in ResourceKeys.model_fields},
         **{"cmd": "command", "script": "command", "program": "command", "sweep": "grid", "email": "mail"},
     }
@@ -178,7 +189,7 @@ class Common(Section):
 
 
 class MetricKeys(Section):
-    synonyms: ClassVar = {"pattern": "text", "path": "file", "column": "key", "reduce": "keep"}
+    synonyms: ClassVar[dict[str, str]] = {"pattern": "text", "path": "file", "column": "key", "reduce": "keep"}
 
     text: Text | None = None
     regex: Text | None = None
@@ -241,7 +252,7 @@ class WorkKeys(Section):
 
 
 class StageKeys(WorkKeys):
-    synonyms: ClassVar = {"needs": "after", "depends_on": "after", "cmd": "command"}
+    synonyms: ClassVar[dict[str, str]] = {"needs": "after", "depends_on": "after", "cmd": "command"}
 
     after: Text | None = None
     datasets: Values | None = None
@@ -260,7 +271,7 @@ class StageKeys(WorkKeys):
 
 
 class Grid(WorkKeys, Common):
-    synonyms: ClassVar = {**Common.synonyms, "prune": "search.prune", "space": "search.space"}
+    synonyms: ClassVar[dict[str, str]] = {**Common.synonyms, "prune": "search.prune", "space": "search.space"}
 
     grid: dict[str, SomeValues] = {}
     zip: dict[str, SomeValues] = {}

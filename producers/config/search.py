@@ -91,7 +91,12 @@ def _dimension(raw: Any) -> Dimension:
 
 
 class PruneKeys(Section):
-    synonyms: ClassVar = {"eta": "factor", "reduction_factor": "factor", "min_iter": "min_step", "metric": "maximize"}
+    synonyms: ClassVar[dict[str, str]] = {
+        "eta": "factor",
+        "reduction_factor": "factor",
+        "min_iter": "min_step",
+        "metric": "maximize",
+    }
 
     method: Annotated[str, choice("asha", "none")] = "asha"
     min_step: Annotated[int, whole(1)] = 1
@@ -107,7 +112,7 @@ class PruneKeys(Section):
 
 
 class SearchKeys(Section):
-    synonyms: ClassVar = {
+    synonyms: ClassVar[dict[str, str]] = {
         **dict.fromkeys(("trials", "n_trials", "run_cap", "num_samples"), "points"),
         **{"parameters": "space", "sampler": "method", "pruner": "prune", "early_terminate": "prune"},
     }

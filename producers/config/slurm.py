@@ -22,7 +22,7 @@ Option = Annotated[Text, matching(r"-[^\r\n]+", "one of sbatch's options, such a
 
 
 class SlurmKeys(Section):
-    synonyms: ClassVar = {"n_workers": "workers", "mem": "memory", "gres": "gpus", "walltime": "time"}
+    synonyms: ClassVar[dict[str, str]] = {"n_workers": "workers", "mem": "memory", "gres": "gpus", "walltime": "time"}
 
     workers: Annotated[int, whole(1, 1000)]
     partition: Name | None = None

@@ -77,7 +77,7 @@ class DatasetKeys(Section):
 
 
 class Record(DatasetKeys, Common):
-    synonyms: ClassVar = {
+    synonyms: ClassVar[dict[str, str]] = {
         **{name: key for name, key in Common.synonyms.items() if key not in ("command", "grid")},
         **{"scene": "scene_cls", "params": "scene_kwargs", "seed": "start_seed", "n_frames": "n_frames_per_chunk"},
     }
