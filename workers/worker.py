@@ -149,5 +149,5 @@ class Worker:
             logger.warning("stopping; %d running jobs go back to the queue", running)
             self.requeue()
         else:
+            self.drain()  # first, or a signal in answer to this line could be taken for the first again
             logger.warning("stopping after %d running jobs; signal again to requeue them", running)
-            self.drain()
