@@ -46,6 +46,12 @@ def bare(tmp_path):
         yield lab
 
 
+@pytest.fixture
+def long_lease(bare):
+    """For a test of `bare` in which no lease is to run out, however long a daemon waits for its turn."""
+    bare.env["LABQ_LEASE_S"] = "30"
+
+
 def pytest_configure():
     """A shell ignores Ctrl-C for a background command, and the processes that tests interrupt would inherit that."""
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:

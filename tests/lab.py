@@ -5,7 +5,6 @@ import json
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import sys
 import textwrap
@@ -18,15 +17,18 @@ import yaml
 
 from broker.ledger import Ledger
 from tests.waiting import wait_until
+from workers.rendezvous import reserve_port
 
 BIN = Path(sys.executable).parent
 MARK = "LAB_UNDER_TEST"  # a variable that every process of one Lab inherits
 
+_reserved = []
+
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that a server may listen on, again and again, and that the system gives to no other test."""
+    _reserved.append(holder := reserve_port())
+    return holder.getsockname()[1]
 
 
 def is_alive(pid):
@@ -137,6 +139,11 @@ class Lab:
         wait_until((run / "_finished.txt").exists, f"{run.name} to finish", timeout)
         return self.results(run)
 
+    def wait_closed(self):
+        """Wait until the consumer has let the latest run go, and so will send no more mail."""
+        run_id, ledger = json.loads((self.run_dir() / "run.json").read_text())["id"], self.ledger
+        wait_until(lambda: run_id not in ledger.open_runs(), "the run to close")
+
     def _env(self, changes):
         return {name: str(value) for name, value in (self.env | changes).items() if value is not None}
 
@@ -147,7 +154,9 @@ class Lab:
         url = self.env.setdefault("LABQ_BROKER", f"redis://127.0.0.1:{free_port()}/0")
         port = url.rpartition(":")[2].partition("/")[0]
         (data := self.root / "redis").mkdir(exist_ok=True)
-        flags = ["--bind", "127.0.0.1", "--port", port, "--appendonly", "yes", "--save", "", *options]
+        # With `everysec`, a busy disk makes Redis answer before it has written, and a kill would lose that.
+        persistence = ["--appendonly", "yes", "--appendfsync", "no", "--save", ""]
+        flags = ["--bind", "127.0.0.1", "--port", port, *persistence, *options]
         self.redis = self.spawn(shutil.which("redis-server", path=self.env["PATH"]) or "redis-server", *flags, cwd=data)
 
         def answers():
@@ -192,6 +201,15 @@ class Lab:
                 if process.environ().get(MARK) == self.mark or Path(process.cwd()).is_relative_to(self.root):
                     found.append(process)
         return [process for process in found if process.pid != os.getpid() and is_alive(process.pid)]
+
+    def running(self, words):
+        """Those with these words in their command line."""
+        found = []
+        for process in self.processes():
+            with suppress(psutil.Error):
+                if words in " ".join(process.cmdline()):
+                    found.append(process)
+        return found
 
     def close(self):
         def all_gone():

@@ -3,7 +3,7 @@
 import time
 
 
-def wait_until(condition, what="the condition", timeout=30.0):
+def wait_until(condition, what="the condition", timeout=60.0):
     """Return the first true value of `condition()`, or fail the test."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):

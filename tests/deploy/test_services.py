@@ -74,6 +74,7 @@ def test_systemd_accepts_the_units(local):
     assert "labq-" not in done.stdout + done.stderr
 
 
+@pytest.mark.usefixtures("long_lease")
 def test_the_units_run_a_sweep_and_their_stop_lets_a_job_checkpoint(bare):
     def start(name):
         unit = configparser.ConfigParser(interpolation=None)

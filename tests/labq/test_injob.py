@@ -136,7 +136,8 @@ def test_a_users_own_handler_is_left_alone(bench):
         import signal, sys, time, labq
         signal.signal(signal.SIGTERM, lambda *_: (print("mine", labq.should_stop()), sys.exit()))
         print("up", labq.should_stop())
-        time.sleep(600)
+        while True:  # Python would not notice a signal that came just before one long sleep
+            time.sleep(0.05)
     """)
     bench.wait_for("False\n")
     runner.stop()

@@ -18,7 +18,7 @@ EXCLUSIVE = """
 
 
 @pytest.fixture
-def machine(bare):
+def machine(bare, long_lease):
     machine = Machine(bare.root / "nvml.json", cards=3)
     bare.env |= {**machine.env, "CUDA_VISIBLE_DEVICES": None}
     return machine

@@ -13,10 +13,11 @@ from tests.nvml.machine import Machine
 from tests.waiting import wait_until
 
 REDUCE = """
-    import os, sys, torch, torch.distributed as dist
+    import os, signal, sys, torch, torch.distributed as dist
     dist.init_process_group("gloo")
     total = torch.tensor(dist.get_rank() + 1.0)
     if sys.argv[1:] == [str(dist.get_rank())]:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it gets to its traceback, however soon the other has left
         try:
             raise ValueError("this rank's own fault")
         finally:
@@ -47,6 +48,7 @@ def hosts(bare):
     return workers
 
 
+@pytest.mark.usefixtures("long_lease")
 def test_a_script_for_torchrun_runs_across_two_workers_and_rank_0_gives_the_metrics(bare, hosts):
     bare.write("train.py", REDUCE)
     config = bare.config(command="python train.py", ddp={"ranks": 2, "nodes": 2}, metrics={"total": "total: {}"})
@@ -87,6 +89,7 @@ def test_ranks_get_torchruns_variables_and_a_lone_training_does_too(bare, hosts)
     assert json.loads(rank_log(bare, 0))["WORLD_SIZE"] == "1"
 
 
+@pytest.mark.usefixtures("long_lease")
 def test_groups_get_their_cards_at_once_and_a_port_each(bare):
     machine = Machine(bare.root / "nvml.json", cards=5)
     bare.start_worker(**machine.env, CUDA_VISIBLE_DEVICES=None)
@@ -103,6 +106,7 @@ def test_groups_get_their_cards_at_once_and_a_port_each(bare):
 
 
 @pytest.mark.parametrize("nodes", [1, 2])
+@pytest.mark.usefixtures("long_lease")
 def test_a_group_fails_and_retries_as_one(bare, hosts, nodes):
     sweep = steered_group(bare, hold=True, ddp={"ranks": 2, "nodes": nodes}, retries=1)
     bare.submit()
@@ -150,9 +154,11 @@ def test_a_timeout_shows_where_each_rank_hung(lab):
 
 
 def test_torchrun_as_the_command_starts_its_own_ranks_on_a_port_of_its_own(lab):
-    lab.write(
-        "env.py", "import os; print(os.environ['RANK'], os.environ['MASTER_PORT'] == os.environ['PET_MASTER_PORT'])"
-    )
+    script = """
+        from os import environ, write
+        write(1, f"{environ['RANK']} {environ['MASTER_PORT'] == environ['PET_MASTER_PORT']}\\n".encode())
+    """
+    lab.write("env.py", script)  # one write, since the ranks share a log
     lab.labq("train", lab.config(command="torchrun --nproc-per-node 2 env.py"))
     assert {"0 True", "1 True"} <= set(rank_log(lab, 0).splitlines())
 

@@ -3,13 +3,13 @@
 import os
 import signal
 import subprocess
-import textwrap
 import time
 from contextlib import suppress
 
 import psutil
 import pytest
 
+from broker.ledger import Ledger
 from tests.jobs import STEERED, Steered, states
 from tests.lab import is_alive
 from tests.namespaces import require
@@ -72,9 +72,12 @@ def test_the_local_cluster_restarts_whatever_is_killed_with_nobody_watching(loca
     sweep = Steered(local, [1, 2, 3], hold=True)
     local.submit(LABQ_LEASE_S="3")
     sweep.wait_started(2)
-    for process in local.processes():
-        if any(word in " ".join(process.cmdline()) for word in ("redis-server", "-A workers", "-m results")):
-            process.kill()
+    (server,) = local.running("redis-server")
+    place = next(each.laddr for each in server.net_connections("unix") if each.laddr)
+    with Ledger(f"redis+socket://{place}").redis as redis:
+        redis.config_set("appendfsync", "no")  # has it write now what a busy disk made it put off
+    for process in [server, *local.running("-A workers"), *local.running("-m results")]:
+        process.kill()
     sweep.wait_started(4)
     sweep.release()
     assert states(local.finished()) == ["succeeded"] * 3
@@ -143,12 +146,19 @@ def test_a_job_that_kills_its_runner_is_given_up(lab, number):
     assert attempts(lab.results()) == [("failed", 2)]
 
 
+@pytest.mark.usefixtures("long_lease")
 def test_a_host_that_fails_every_job_is_left_out_and_its_jobs_move(bare):
     broken = bare.start_worker(BROKEN="1")
     bare.start_worker(LABQ_SLOTS="1")
     stages = {"a": "python job.py {source} {x}", "b": {"after": "a", "command": "true {a.out}"}}
     sweep = Steered(bare, range(1, 13), hold=True, command=None, metrics=None, stages=stages)
-    bare.write("job.py", "import os; assert not os.environ.get('BROKEN'), 'no /data here'" + textwrap.dedent(STEERED))
+    check = """
+    import os, sys, time
+    while os.environ.get("BROKEN") and not os.path.exists(sys.argv[1] + "/started"):  # the other host has a job too
+        time.sleep(0.02)
+    assert not os.environ.get("BROKEN"), "no /data here"
+    """
+    bare.write("job.py", check + STEERED)
     producer = bare.spawn("labq", "grid", "sweep.yaml")
     sweep.wait_started()
     wait_until(lambda: bare.status()["counts"]["failed"] >= 3, "the broken host to fail some")
@@ -159,6 +169,7 @@ def test_a_host_that_fails_every_job_is_left_out_and_its_jobs_move(bare):
     assert "no /data here" in broken.log.read_text()
 
 
+@pytest.mark.usefixtures("long_lease")
 def test_bad_points_in_a_row_do_not_cost_a_healthy_host_its_work(bare):
     workers = [bare.start_worker(LABQ_SLOTS="1") for _ in range(2)]
     sweep = Steered(bare, range(1, 13))
@@ -176,7 +187,8 @@ def test_bad_points_in_a_row_do_not_cost_a_healthy_host_its_work(bare):
 
 def test_a_run_whose_first_jobs_all_fail_alike_stops_early_and_resumes(lab):
     sweep = Steered(lab, range(1, 61))
-    lab.write("job.py", "import torhc")
+    # The later jobs take their time, so that a consumer that looks late still finds some to cancel.
+    lab.write("job.py", "import sys, time; time.sleep(4 * (int(sys.argv[2]) > 30)); import torhc")
     said = lab.labq("grid", "sweep.yaml", code=1).stderr
     assert "its first jobs all failed in the same way (exit code 1: ModuleNotFoundError" in said
     assert states(lab.results()).count("cancelled") > 10
@@ -185,6 +197,7 @@ def test_a_run_whose_first_jobs_all_fail_alike_stops_early_and_resumes(lab):
     assert len(sweep.ended()) == 60
 
 
+@pytest.mark.usefixtures("long_lease")
 def test_a_shutdown_that_signals_the_worker_and_its_jobs_at_once_costs_nothing(bare):
     worker = bare.start_worker()
     sweep = Steered(bare, [1, 2], hold=True, max_lost=0)
@@ -204,8 +217,9 @@ def test_a_cancel_sticks_across_restarts_of_redis_and_the_worker(bare):
     sweep = Steered(bare, range(1, 9), hold=True)
     bare.submit()
     sweep.wait_started()
+    jobs = bare.status()["jobs"]
+    assert [jobs[index]["state"] for index in (0, 1, 7)] == ["running", "queued", "waiting"]
     worker.send_signal(signal.SIGSTOP)
-    assert [bare.status()["jobs"][index]["state"] for index in (0, 1, 7)] == ["running", "queued", "waiting"]
     for job in ("x-1", "x-2", "x-8"):
         bare.labq("cancel", "0", job)
     for process in (worker, bare.redis):
@@ -219,10 +233,11 @@ def test_a_cancel_sticks_across_restarts_of_redis_and_the_worker(bare):
     assert sorted(sweep.started()) == list("134567")
 
 
+@pytest.mark.usefixtures("long_lease")
 def test_nothing_leaks(bare):
     worker, consumer = psutil.Process(bare.start_worker().pid), psutil.Process(bare.start_consumer().pid)
-    detach = "setsid sh -c 'trap \"\" TERM; echo $$ >> $0/strays; exec sleep 600' $1 & sleep 0.1; exit $(($2 % 2))"
-    bare.write("job.sh", detach)
+    stray = 'trap "" TERM; echo $$ >> $0/strays; echo up; exec sleep 600'
+    bare.write("job.sh", f"(setsid sh -c '{stray}' $1 &) | read up; exit $(($2 % 2))")
     bare.config(command="sh job.sh {source} {x}", grid={"x": list(range(8))}, grace="0.1s")
 
     def settle():
@@ -234,10 +249,10 @@ def test_nothing_leaks(bare):
     settle()
     assert len(bare.lines("strays")) == 16
     assert not any(is_alive(int(pid)) for pid in bare.lines("strays"))
+    wait_until(lambda: not bare.ledger.hosts()[0].bookings and not worker.children(), "the worker to be empty", 90)
     for process, (fds, threads) in zip((worker, consumer), before, strict=True):  # pools may have grown by a little
         assert process.num_fds() <= fds + 4
         assert process.num_threads() <= threads + 2
-    wait_until(lambda: not bare.ledger.hosts()[0].bookings and not worker.children(), "the worker to be empty", 90)
     redis = bare.ledger.redis
     lasting = {key for key in redis.scan_iter() if redis.ttl(key) < 0 and not key.startswith("_kombu")}
     assert lasting == {f"labq:{name}" for name in ("version", "daemons", "hosts", "clock", "events")}
@@ -258,6 +273,7 @@ def test_garbage_in_redis_and_a_deleted_run_stop_no_daemon(bare):
     sweep = Steered(bare, [1, 2, 3], hold=True)
     deleted = bare.submit()
     sweep.wait_started(2)
+    wait_until((deleted / "summary.csv").exists, "the consumer to hold the run")
     deleted.rename(bare.root / "trash")  # in one step, since the consumer keeps writing there
     redis = bare.ledger.redis
     redis.lpush("gpu", "not json", b"\xff", "[1]", "{}", '{"body": "x", "properties": {"delivery_tag": "1"}}')
@@ -266,6 +282,7 @@ def test_garbage_in_redis_and_a_deleted_run_stop_no_daemon(bare):
     redis.hset("labq:run:damaged", mapping={"settings": "{", "about": "{"})
     redis.sadd("labq:runs", "damaged")
     wait_until(lambda: not any(map(is_alive, sweep.pids())), "the deleted run's jobs to stop")
+    wait_until(lambda: not bare.ledger.open_runs(), "the deleted run to close")
     sweep.release()
     bare.labq("grid", "sweep.yaml")
     assert [daemon.poll() for daemon in daemons] == [None, None]
@@ -326,6 +343,7 @@ def test_a_failure_says_whose_fault_it_was(lab, script, cause):
     assert cause in lab.labq("run", "python", lab.write("job.py", script).name, code=1).stderr
 
 
+@pytest.mark.usefixtures("long_lease")
 def test_a_lost_card_is_withdrawn_and_its_job_moves_to_another(bare):
     machine = Machine(bare.root / "nvml.json", cards=2)
     bare.start_worker(**machine.env, CUDA_VISIBLE_DEVICES=None)
@@ -339,6 +357,7 @@ def test_a_lost_card_is_withdrawn_and_its_job_moves_to_another(bare):
     assert [(row["state"], row["gpus"]) for row in bare.finished()] == [("succeeded", "1")] * 3
 
 
+@pytest.mark.usefixtures("long_lease")
 def test_a_small_run_starts_within_a_round_and_an_urgent_one_goes_first(bare):
     bare.start_worker(LABQ_SLOTS="1")
     sweep = Steered(bare, range(1, 5001), hold=True)
@@ -354,6 +373,7 @@ def test_a_small_run_starts_within_a_round_and_an_urgent_one_goes_first(bare):
     assert "low" not in order
 
 
+@pytest.mark.usefixtures("long_lease")
 def test_a_job_for_all_cards_is_not_starved_by_single_ones(bare):
     bare.start_worker(**Machine(bare.root / "nvml.json", cards=4).env, CUDA_VISIBLE_DEVICES=None)
     singles = bare.submit(bare.config(command="sleep 0.1{x}", grid={"x": list(range(3000))}))

@@ -6,19 +6,17 @@ from tests.jobs import Steered, states
 from tests.waiting import wait_until
 
 
-def daemons(lab, word):
-    return [process for process in lab.processes() if word in " ".join(process.cmdline())]
-
-
 def test_two_commands_together_get_one_private_cluster_that_leaves_when_idle(local):
     sweep = Steered(local, [1], hold=True)
     producers = [local.spawn("labq", "grid", "sweep.yaml", LABQ_IDLE_S="2") for _ in range(2)]
     sweep.wait_started(2)
-    assert [len(daemons(local, word)) for word in ("redis-server", "-A workers", "-m results")] == [1, 1, 1]
+    # The first consumer may have left, idle, while the worker was starting.
+    wait_until(lambda: len(list(local.dir.glob("runs/*/summary.csv"))) == 2, "a consumer to hold both runs", 60)
+    assert [len(local.running(word)) for word in ("redis-server", "-A workers", "-m results")] == [1, 1, 1]
     (home,) = (local.root / "home").iterdir()
     assert stat.S_IMODE(home.stat().st_mode) == 0o700
-    assert not daemons(local, "redis-server")[0].net_connections("inet")
-    assert not any("libtorch" in area.path for area in daemons(local, "-A workers")[0].memory_maps())
+    assert not local.running("redis-server")[0].net_connections("inet")
+    assert not any("libtorch" in area.path for area in local.running("-A workers")[0].memory_maps())
     sweep.release()
     assert [producer.wait(60) for producer in producers] == [0, 0]
     wait_until(lambda: not local.processes(), "the cluster to leave")
@@ -51,7 +49,7 @@ def test_a_worker_started_by_hand_serves_the_local_cluster_and_keeps_redis_up(lo
     assert "Redis stays" in local.labq("down").stderr
     local.labq("grid", "sweep.yaml")
     assert worker.log.read_text().count("CPU slots") == 1
-    assert "succeeded tester-00001-sweep" in worker.log.read_text()
+    wait_until(lambda: "succeeded tester-00001-sweep" in worker.log.read_text(), "the worker to log the second run")
     worker.terminate()
     assert worker.wait(30) == 0
     local.labq("down")
@@ -70,6 +68,6 @@ def test_on_a_shared_broker_a_producer_starts_a_consumer_if_there_is_none(bare):
     bare.start_worker()
     Steered(bare)
     bare.labq("grid", "sweep.yaml")
-    assert len(daemons(bare, "-m results")) == 1
+    assert len(bare.running("-m results")) == 1
     bare.labq("down")
-    assert not daemons(bare, "-m results")
+    assert not bare.running("-m results")

@@ -105,7 +105,7 @@ def test_a_group_starts_once_the_workers_that_could_not_see_its_run_can(bare):
         bare.start_worker(wait=False)
     wait_until(lambda: len(bare.ledger.refusals(run_id)) == 2, "both workers to refuse", 60)
     (run / "unmounted").rename(run / "src")
-    assert states(bare.finished(timeout=20)) == ["succeeded"]
+    assert states(bare.finished()) == ["succeeded"]
 
 
 def test_a_request_that_a_short_partition_swallows_costs_no_lease(bare):

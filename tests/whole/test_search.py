@@ -132,9 +132,22 @@ def test_the_example_survives_a_killed_consumer_and_a_wiped_redis(bare):
 
 
 def test_a_resume_with_another_target_runs_the_points_that_the_first_one_skipped(lab):
-    lab.write("model.py", "import time\ndef fit(x, context):\n    time.sleep(0.3)\n    return {'loss': x}")
+    model = f"""
+        import os, time
+        def fit(x, context):
+            try:
+                os.mkdir("{lab.root}/first")
+            except FileExistsError:
+                while not os.path.exists("{lab.dir}/go"):
+                    time.sleep(0.02)
+            return dict(loss=x)
+    """
+    lab.write("model.py", model)
     search = {"method": "random", "points": 24, "target": 2, "space": {"x": {"uniform": [0, 1]}}}
-    lab.labq("grid", lab.config(function="model.fit", search=search, minimize="loss"))
+    producer = lab.spawn("labq", "grid", lab.config(function="model.fit", search=search, minimize="loss"))
+    wait_until(lambda: any(lab.dir.glob("runs/*/results.csv")) and "pruned" in states(lab.results()), "the target", 90)
+    lab.write("go", "")
+    assert producer.wait(60) == 0
     assert "pruned" in {row["state"] for row in lab.results()}
     printed = lab.labq("resume", "0", "--set", "search.target=-1").stdout
     assert [row["state"] for row in lab.results()] == ["succeeded"] * 24

@@ -89,6 +89,7 @@ def test_a_run_can_be_cancelled(lab, how):
     producer = lab.spawn("labq", "grid", "sweep.yaml")
     sweep.wait_started(4)
     if how == "ctrl-c":
+        wait_until(lambda: "Run directory" in producer.log.read_text(), "the producer to begin waiting")
         producer.send_signal(signal.SIGINT)
     elif how == "abort.txt":
         (lab.run_dir() / "abort.txt").touch()
@@ -124,7 +125,7 @@ def test_a_killed_producer_leaves_the_run_going_and_the_mail_comes(lab):
         sweep.release()
         mail = server.wait_for_mail()
         lab.finished()
-        wait_until(lambda: not lab.ledger.open_runs(), "the run to close")
+        lab.wait_closed()
         assert len(server.mails) == 1
     assert "FINISHED" in mail.subject
     assert mail.attachments["summary.csv"] == (lab.run_dir() / "summary.csv").read_bytes()
@@ -136,6 +137,7 @@ def test_mail_is_tried_again_and_its_password_is_stored_nowhere(lab, standing):
         Steered(lab, mail={"to": "me@lab.test", **server.settings}).fail(1)
         done = lab.labq("grid", "sweep.yaml", code=1)
         mail = server.wait_for_mail()
+        lab.wait_closed()
     assert "will be tried again" in done.stderr
     assert "FAILED" in mail.subject
     assert "told to fail" in mail.text

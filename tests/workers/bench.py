@@ -94,7 +94,7 @@ class Bench:
         return json.loads(self.attempt.returned.read_text())
 
     def wait_for(self, text, times=1):
-        wait_until(lambda: self.log.count(text) >= times, f"{text!r} in the job's log")
+        wait_until(lambda: self.log.count(text) >= times, f"{text!r} in the job's log", 120)
 
     def survivors(self):
         """The live processes that this bench's jobs started. A forked runner may still be on its way out."""

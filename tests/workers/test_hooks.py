@@ -12,6 +12,8 @@ from tests.jobs import Steered, states
 from tests.lab import is_alive
 from tests.waiting import wait_until
 
+pytestmark = pytest.mark.usefixtures("long_lease")
+
 
 @pytest.fixture
 def app(bare):

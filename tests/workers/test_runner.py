@@ -5,7 +5,9 @@ import pickle
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from tests.waiting import wait_until
@@ -27,6 +29,16 @@ CHECKPOINTS = """
         time.sleep(0.05)
 """
 STUBBORN = ["sh", "-c", "trap '' TERM; echo up; sleep 600"]
+
+
+def wait_for_family(bench):
+    """Until each has become its `sleep`: in the midst of an exec a process shows no environment."""
+
+    def sleepers():
+        with suppress(psutil.Error):
+            return sum(process.cmdline() == ["sleep", "600"] for process in bench.survivors())
+
+    wait_until(lambda: sleepers() == 3, "the family to be in place")
 
 
 def test_output_reaches_the_log_in_order_while_the_job_runs(bench):
@@ -64,7 +76,7 @@ def test_a_job_starts_with_no_input_no_stray_files_and_default_signals(bench):
 
 def test_what_a_finished_job_left_behind_is_gone_when_it_is_reported(bench):
     runner = bench.start(argv=["sh", "-c", FAMILY + "until [ -e go ]; do sleep 0.02; done"], grace_s=0.1)
-    bench.wait_for("up", 3)
+    wait_for_family(bench)
     assert len(bench.survivors()) >= 5
     bench.write("go", "")
     ended = runner.wait()
@@ -83,7 +95,7 @@ def test_a_stop_ends_the_whole_tree_even_while_it_forks(bench):
 @pytest.mark.parametrize("wrapper", [[], ["sh", "-c", '"$@"; echo after', "sh"]], ids=["direct", "under a shell"])
 def test_a_stopped_job_has_its_grace_and_counts_as_stopped_whatever_its_code(bench, wrapper):
     runner = bench.start(argv=[*wrapper, bench.python, bench.write("train.py", CHECKPOINTS).name])
-    bench.wait_for("up")
+    bench.wait_for("up\n")
     runner.stop()
     assert (runner.wait().ending, bench.log) == (Ending.STOPPED, "up\nsaved\n")
 
@@ -94,9 +106,10 @@ def test_a_job_keeps_its_helpers_while_it_checkpoints(bench):
         loader = subprocess.Popen(["sleep", "600"])
         signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.2), print("loader:", loader.poll()), sys.exit(0)))
         print("up")
-        time.sleep(600)
+        while True:
+            time.sleep(0.05)
     """)
-    bench.wait_for("up")
+    bench.wait_for("up\n")
     runner.stop()
     runner.wait()
     assert (bench.log, bench.survivors()) == ("up\nloader: None\n", [])
@@ -145,7 +158,7 @@ def test_a_killed_worker_takes_its_job_along_without_the_long_grace(bench):
 
 def test_a_killed_runner_leaves_no_process_either(bench):
     runner = bench.start(argv=["sh", "-c", FAMILY + "wait"])
-    bench.wait_for("up", 3)
+    wait_for_family(bench)
     os.kill(runner.pid, signal.SIGKILL)
     ended = runner.wait()
     assert (ended.ending, ended.error.removesuffix(" by signal 9")) == (
@@ -158,7 +171,7 @@ def test_a_killed_runner_leaves_no_process_either(bench):
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGINT", "SIGHUP"])
 def test_a_signal_to_the_runner_stops_the_job_with_its_grace(bench, name):
     runner = bench.start(CHECKPOINTS)
-    bench.wait_for("up")
+    bench.wait_for("up\n")
     os.kill(runner.pid, getattr(signal, name))
     ended = runner.wait()
     assert (ended.ending, ended.error, bench.log) == (Ending.SIGNALLED, f"the job's runner got {name}", "up\nsaved\n")
@@ -166,7 +179,7 @@ def test_a_signal_to_the_runner_stops_the_job_with_its_grace(bench, name):
 
 def test_a_later_attempt_ends_this_one_without_a_chance_to_overwrite_its_files(bench):
     runner = bench.start(CHECKPOINTS)
-    bench.wait_for("up")
+    bench.wait_for("up\n")
     bench.job.begin_attempt(2)
     ended = runner.wait()
     assert (ended.ending, ended.error, bench.log) == (Ending.SUPERSEDED, "attempt 2 has taken over", "up\n")
@@ -174,7 +187,7 @@ def test_a_later_attempt_ends_this_one_without_a_chance_to_overwrite_its_files(b
 
 def test_a_later_attempt_also_cuts_a_grace_short(bench):
     runner = bench.start(argv=STUBBORN)
-    bench.wait_for("up")
+    bench.wait_for("up\n")
     runner.stop()
     bench.job.begin_attempt(2)
     assert runner.wait().code == -signal.SIGKILL
@@ -182,7 +195,7 @@ def test_a_later_attempt_also_cuts_a_grace_short(bench):
 
 def test_a_job_outlives_its_lease_only_while_its_directory_can_be_read(bench):
     runner = bench.start(argv=["sh", "-c", "sleep 0.8; echo up; sleep 600"], lease_s=0.5)
-    bench.wait_for("up")
+    bench.wait_for("up\n")
     bench.job.path.rename(bench.root / "moved")
     ended = runner.wait()
     assert (ended.ending, ended.error) == (Ending.SUPERSEDED, "the job's directory could not be read for 0.5 s")

@@ -47,6 +47,7 @@ def in_terminal(lab, *argv, then=lambda: None, until=b"", **env):
     return process.returncode, drawn.decode()
 
 
+@pytest.mark.usefixtures("long_lease")
 def test_workers_and_watch_show_each_card_and_why_a_worker_is_left_out(bare):
     machine = Machine(bare.root / "nvml.json", cards=2)
     machine.add_process(1, memory=3 * GIB)
