@@ -34,6 +34,7 @@ def make_app(url: str) -> Celery:
         },
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,
+        broker_channel_error_retry=True,  # or an error reply, as from a Redis whose disk is full, ends the worker
         worker_cancel_long_running_tasks_on_connection_loss=False,
         worker_enable_prefetch_count_reduction=False,
         worker_send_task_events=True,

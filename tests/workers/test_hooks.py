@@ -121,3 +121,13 @@ def test_a_message_of_a_newer_version_is_left_for_another_worker(bare, app):
     assert worker.wait(60) == 0
     (message,) = bare.ledger.redis.lrange("gpu", 0, -1)
     assert "novel" in json.loads(message)["headers"]["kwargsrepr"]
+
+
+def test_a_worker_outlasts_a_redis_that_refuses_writes_as_with_a_full_disk(bare):
+    worker, sweep = bare.start_worker(), Steered(bare, [1])
+    bare.ledger.redis.config_set("min-replicas-to-write", 1)
+    wait_until(lambda: "ResponseError" in worker.log.read_text(), "Celery to be refused", 60)
+    bare.ledger.redis.config_set("min-replicas-to-write", 0)
+    bare.submit()
+    sweep.wait_started()
+    assert worker.poll() is None
