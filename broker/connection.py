@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 import redis
@@ -14,6 +15,13 @@ from labq.errors import BadInput, NoBroker
 
 TIMEOUT_S = 10.0  # for a reply
 
+OLDEST = (6, 2)  # of Redis. An older one takes a run, and refuses the consumer's reading of events
+
+_MAX_CONNECTIONS = 10_000  # redis-py's own limit is 100, and a daemon has a thread for each job or run
+_REMEDIES = {
+    "'maxmemory'": "is out of memory. Raise its `maxmemory`",
+    "MISCONF": "cannot write to its disk, and takes no changes until it can. Make room there",
+}
 _FORMS = "redis://:password@host:6379/0, rediss://... or redis+socket:///path/to/redis.sock"
 
 
@@ -42,7 +50,9 @@ def client_for(url: str, timeout_s: float = TIMEOUT_S) -> redis.Redis:
             raise ValueError
         # One retry replaces a pooled connection that has gone stale. The ledger's operations may be repeated.
         timeouts = {"socket_connect_timeout": min(2, timeout_s), "socket_timeout": timeout_s}
-        return redis.Redis.from_url(url, decode_responses=True, retry=Retry(NoBackoff(), 1), **timeouts)
+        return redis.Redis.from_url(
+            url, decode_responses=True, retry=Retry(NoBackoff(), 1), max_connections=_MAX_CONNECTIONS, **timeouts
+        )
     except ValueError:
         raise BadInput(
             f"LABQ_BROKER (or CELERY_BROKER_URL) is not a Redis URL. Write {_FORMS}, and percent-encode any of "
@@ -55,6 +65,14 @@ def greet(url: str) -> None:
     with client_for(url) as client, reaching(url):
         client.connection_pool.connection_kwargs["socket_timeout"] = 2
         client.ping()
+        with suppress(redis.ResponseError):  # an ACL may deny INFO
+            info: Any = client.info("server")
+            if is_too_old(version := str(info["redis_version"])):
+                raise NoBroker(f"The broker at {address_of(url)} is Redis {version}. Install 6.2 or later there.")
+
+
+def is_too_old(version: str) -> bool:
+    return tuple(map(int, version.split(".")[:2])) < OLDEST
 
 
 @contextmanager
@@ -77,4 +95,6 @@ def reaching(url: str) -> Iterator[None]:
                 f"The ledger at {address_of(url)} has version {str(error).split()[1]}, which this labq cannot use. "
                 "Upgrade labq, to the same release on every host."
             ) from None
-        raise NoBroker(f"The broker at {address_of(url)} refused a command: {error}") from None
+        # Inside a script's error, Redis 6 and 7 word these differently and redis-py has no class for them.
+        known = (f"{remedy}." for sign, remedy in _REMEDIES.items() if sign in str(error))
+        raise NoBroker(f"The broker at {address_of(url)} {next(known, f'refused a command: {error}')}") from None

@@ -138,8 +138,10 @@ class Ledger:
     def call(self, operation: str, **arguments: Any) -> Any:
         """Run one function of the script's `op`."""
         given = {key: value for key, value in arguments.items() if value is not None}
+        # cjson refuses a lone surrogate, which a cause has when it quotes a path that is not UTF-8.
+        text = json.dumps({"lease_s": self.lease_s, **given}, ensure_ascii=False).encode(errors="replace")
         with reaching(self.url):
-            return json.loads(self._script(args=[operation, json.dumps({"lease_s": self.lease_s, **given})]))
+            return json.loads(self._script(args=[operation, text]))
 
     # Producers
 
@@ -149,7 +151,7 @@ class Ledger:
         for_lua = {
             "label": re.sub(r"[^\w.-]", "_", entry.label, flags=re.ASCII),
             "task": TASKS[plan.kind],
-            "fixed": ", ".join(f"{k}={v}" for k, v in plan.params.items())[:600].encode(errors="replace").decode(),
+            "fixed": ", ".join(f"{k}={v}" for k, v in plan.params.items())[:600],
             "queue": policy.queue,
             "priority": PRIORITIES[policy.priority],
             "list": list_name(policy.queue, PRIORITIES[policy.priority]),

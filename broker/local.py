@@ -15,7 +15,7 @@ from pathlib import Path
 import redis
 
 from broker import ondemand, settings
-from broker.connection import client_for
+from broker.connection import client_for, is_too_old
 from labq.errors import NoBroker
 from labq.files import locked
 
@@ -79,7 +79,7 @@ def start_redis() -> None:
                 if not is_up() or time.monotonic() > deadline:
                     raise NoBroker(f"The local Redis does not answer: {_SERVER.last_words()}") from None
             time.sleep(0.005)
-    if tuple(map(int, version.split(".")[:2])) < (6, 2):
+    if is_too_old(version):
         stop_redis(forget=True)
         raise NoBroker(f"The redis-server on PATH is version {version}. Install 6.2 or later; conda-forge has it.")
 
