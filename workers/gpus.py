@@ -68,10 +68,14 @@ class Gpus:
             self.absence = "the NVIDIA driver lists no GPU"
 
     def _find(self, visible: str | None) -> list[Card]:
-        found, faults = [], []
+        found, faults, split = [], [], []
         for index in range(pynvml.nvmlDeviceGetCount()):
             try:
-                found.append(self._describe(index))
+                handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+                if _is_split(handle):
+                    split.append(str(index))
+                else:
+                    found.append(self._describe(index, handle))
             except pynvml.NVMLError as error:
                 if error.value != pynvml.NVML_ERROR_NO_PERMISSION:  # a cgroup keeps that card for another job
                     faults.append(f"GPU {index} does not answer ({error})")
@@ -81,13 +85,17 @@ class Gpus:
                 f"{', '.join(faults)}. See what nvidia-smi says; a reboot often mends it."
                 + (f" To use the other cards, start the worker with CUDA_VISIBLE_DEVICES={others}." if found else "")
             )
+        if split and (not found or any(name in split or name.startswith("MIG-") for name in _names(visible or ""))):
+            raise MachineFault(
+                f"GPU {', '.join(split)} is split by MIG, and labq books whole cards only. "
+                "Name whole cards in CUDA_VISIBLE_DEVICES, or set it empty to run on CPUs."
+            )
         return found
 
-    def _describe(self, index: int) -> Card:
-        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+    def _describe(self, index: int, handle: Any) -> Card:
         uuid = pynvml.nvmlDeviceGetUUID(handle)
         self._handles[uuid] = handle
-        return Card(index, uuid, pynvml.nvmlDeviceGetName(handle), _memory(handle)[0])
+        return Card(index, uuid, _name(handle), _memory(handle)[0])
 
     def read(self, ours: Collection[str]) -> list[Card]:
         """The cards as they are now. `ours` are the UUIDs on which a job of ours runs, or did a moment ago."""
@@ -114,6 +122,9 @@ class Gpus:
         card = replace(card, used=used)
         with suppress(pynvml.NVMLError):
             card = replace(card, utilisation=pynvml.nvmlDeviceGetUtilizationRates(handle).gpu)
+        with suppress(pynvml.NVMLError):
+            if pynvml.nvmlDeviceGetComputeMode(handle) == pynvml.NVML_COMPUTEMODE_PROHIBITED:
+                return replace(card, unusable="has the compute mode Prohibited")
         # In a container NVML's pids are the host's. On a card of ours, a pid that we cannot see is presumably our job.
         others = [user for user in users.values() if not (ours and _may_be_ours(user.pid))]
         unlisted = 0 if ours else max(0, used - sum(user.memory for user in users.values()))
@@ -149,6 +160,19 @@ def _select(cards: list[Card], visible: str) -> list[Card]:
             raise BadInput(f"CUDA_VISIBLE_DEVICES names {name!r}, which is not one GPU. Choose from {known}.")
         chosen[matches[0].uuid] = matches[0]
     return list(chosen.values())
+
+
+def _is_split(handle: Any) -> bool:
+    """With MIG, a job would get one slice at most, and be booked as if it had the card."""
+    with suppress(pynvml.NVMLError):  # most cards have no such mode
+        return bool(pynvml.nvmlDeviceGetMigMode(handle)[0] == pynvml.NVML_DEVICE_MIG_ENABLE)
+    return False
+
+
+def _name(handle: Any) -> str:
+    with suppress(UnicodeDecodeError):  # driver 555 gives garbage under WSL
+        return str(pynvml.nvmlDeviceGetName(handle))
+    return "NVIDIA GPU"
 
 
 def _memory(handle: Any) -> tuple[int, int]:

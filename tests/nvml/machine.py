@@ -19,7 +19,7 @@ class Machine:
         self.path = Path(path)
         self.uuids = [f"GPU-{index + 1:x}bcdef00-1111-2222-3333-444444444444" for index in range(cards)]
         blank = {"name": "Stand-in", "memory": memory, "unlisted": 0, "processes": [], "fault": None, "faults": {}}
-        blank |= {"busy": 0, "mode": 0}  # per cent, and NVML's compute mode
+        blank |= {"busy": 0, "mode": 0, "mig": None}  # per cent, NVML's compute mode, and its MIG mode if any
         self._state = {"fault": fault, "missing": [], "cards": [{**blank, "uuid": uuid} for uuid in self.uuids]}
         self._write()
 

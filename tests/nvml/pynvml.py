@@ -78,9 +78,16 @@ def _processes(card, kind, count, out):
         slot.usedGpuMemory = UNKNOWN_MEMORY if process["memory"] is None else process["memory"]
 
 
+def _mig_mode(card, current, _):
+    if card["mig"] is None:
+        return _code("NOT_SUPPORTED")
+    current._obj.value = card["mig"]
+
+
 _CARD_CALLS = {
     "nvmlDeviceGetUUID": lambda card, out, _: setattr(out, "value", card["uuid"].encode()),
-    "nvmlDeviceGetName": lambda card, out, _: setattr(out, "value", card["name"].encode()),
+    "nvmlDeviceGetName": lambda card, out, _: setattr(out, "value", card["name"].encode(errors="surrogateescape")),
+    "nvmlDeviceGetMigMode": _mig_mode,
     "nvmlDeviceGetMemoryInfo": _memory,
     "nvmlDeviceGetUtilizationRates": _utilization,
     "nvmlDeviceGetComputeMode": lambda card, out: setattr(out._obj, "value", card["mode"]),

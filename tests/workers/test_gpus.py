@@ -94,6 +94,30 @@ def test_a_card_that_a_cgroup_denies_is_not_offered(machine):
     assert [card.index for card in Gpus().cards] == [1, 2]
 
 
+def test_a_card_split_by_mig_is_not_offered_and_is_no_reason_to_use_cpus(machine, monkeypatch):
+    machine.set_card(0, mig=1)
+    machine.set_card(1, mig=0)
+    assert [card.index for card in Gpus().cards] == [1, 2]
+    for visible in ("0,1", "MIG-1234"):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+        with pytest.raises(MachineFault, match="GPU 0 is split by MIG"):
+            Gpus()
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    Machine(machine.path, cards=1).set_card(0, mig=1, faults={"nvmlDeviceGetMemoryInfo": "NO_PERMISSION"})
+    with pytest.raises(MachineFault, match="GPU 0 is split by MIG"):
+        Gpus()
+
+
+def test_a_card_whose_name_is_garbage_is_offered(machine):
+    machine.set_card(0, name="\udcf8\udc95")
+    assert (first_card().name, first_card().unusable) == ("NVIDIA GPU", None)
+
+
+def test_a_card_on_which_computing_is_prohibited_is_unusable(machine):
+    machine.set_card(0, mode=2)
+    assert first_card().unusable == "has the compute mode Prohibited"
+
+
 def test_a_card_that_dies_later_is_unusable_until_it_answers(machine):
     inventory = Gpus()
     machine.set_card(1, fault="GPU_IS_LOST")
