@@ -47,6 +47,8 @@ class SlurmKeys(Section):
     def _check_options(cls, options: list[str]) -> list[str]:
         if clash := next(filter(None, map(_OURS.match, options)), None):
             raise ValueError(f"labq sets {clash[0]} itself. Leave it out.")
+        if any(re.match(r"--clusters?\b(?!-)|-M", option) for option in options):
+            raise ValueError("squeue and scancel must know the cluster too. Name it in SLURM_CLUSTERS instead.")
         return options
 
     def batch(self, queue: str, grace_s: float, directory: Path) -> Batch:

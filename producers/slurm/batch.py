@@ -18,6 +18,7 @@ from labq.errors import BadInput, MachineFault
 EARLY_S = 60  # Slurm may send a job's signal this much sooner than it was asked to
 _SLACK_S = 15  # for the worker to report and leave, after its jobs' grace
 _PASSING = re.compile("timed out|Unable to contact|temporarily|try again", re.IGNORECASE)
+_VARIABLES = {"time": "TIMELIMIT", "mem": "MEM_PER_.*", "no-requeue": "REQUEUE"}  # SBATCH_*, where not as the option
 _NOT_EXPORTED = ("CUDA_VISIBLE_DEVICES", "LABQ_SLOTS", "LABQ_ADVERTISE_ADDR", settings.ON_DEMAND_VARIABLE)
 
 
@@ -96,7 +97,8 @@ class Batch:
 
 def jobs_named(name: str) -> set[str]:
     """This user's jobs of that name that wait or run."""
-    return set(_run("squeue", "--all", "--noheader", "--format=%i", f"--user={os.getuid()}", f"--name={name}").split())
+    listed = _run("squeue", "--all", "--noheader", "--format=%i", f"--user={os.getuid()}", f"--name={name}")
+    return {line.strip() for line in listed.splitlines() if line.strip().isdecimal()}  # not a "CLUSTER: name" line
 
 
 def cancel(ids: set[str]) -> None:
@@ -104,10 +106,20 @@ def cancel(ids: set[str]) -> None:
         _run("scancel", "--quiet", *sorted(ids))
 
 
-def _run(*argv: str, script: str = "") -> str:
+def _environment(script: str) -> dict[str, str]:
     # SQUEUE_* and SCANCEL_* would filter our own jobs out, and SLURM_* are those of a job that we may be in.
-    foreign = re.compile(r"SQUEUE_|SCANCEL_|SLURM_(?!CONF|CLUSTERS|JWT)")
+    # An SBATCH_* would override the script's line for the same option.
+    asked = re.findall(r"^#SBATCH --([\w-]+)", script, re.MULTILINE)
+    ours = "|".join(["WAIT", "ARRAY_INX", *(_VARIABLES.get(each, each.upper().replace("-", "_")) for each in asked)])
+    foreign = re.compile(rf"SQUEUE_|SCANCEL_|SLURM_(?!CONF|CLUSTERS|JWT)|SBATCH_({ours})$")
     env = {name: value for name, value in os.environ.items() if name not in _NOT_EXPORTED and not foreign.match(name)}
+    if clusters := env.pop("SBATCH_CLUSTERS", ""):  # or squeue and scancel would look for the jobs elsewhere
+        env.setdefault("SLURM_CLUSTERS", clusters)
+    return env
+
+
+def _run(*argv: str, script: str = "") -> str:
+    env = _environment(script)
     try:
         # In a session of its own, so that Ctrl-C does not leave it unknown whether a job was submitted.
         done = subprocess.run(

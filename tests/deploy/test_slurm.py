@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from producers.slurm.batch import jobs_named
 from tests.jobs import Steered, states
 from tests.lab import BIN, free_port
 from tests.nvml.machine import Machine
@@ -127,6 +128,23 @@ def test_a_rejected_job_or_a_failing_set_up_ends_with_one_line(slurm):
     assert states(slurm.results()) == ["cancelled"]
 
 
+@pytest.mark.slurm
+def test_what_is_asked_for_wins_over_sbatchs_variables_and_the_others_still_count(slurm):
+    command = ["slurm", "--workers", "1", "--idle", "1s"]
+    slurm.labq(*command, "--partition", "main", SBATCH_PARTITION="nope", SBATCH_WAIT="1")
+    assert "invalid partition" in slurm.labq(*command, code=2, SBATCH_PARTITION="nope").stderr.lower()
+
+
+def test_jobs_on_another_cluster_are_looked_for_there_and_its_heading_is_no_job(tmp_path, monkeypatch):
+    """A second cluster needs Slurm's database. Older releases print this heading despite --noheader."""
+    (tmp_path / "squeue").write_text('#!/bin/sh\n[ "$SLURM_CLUSTERS" = gpu ] && printf "CLUSTER: gpu\\n17\\n"\n')
+    (tmp_path / "squeue").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("SLURM_CLUSTERS", raising=False)
+    monkeypatch.setenv("SBATCH_CLUSTERS", "gpu")
+    assert jobs_named("labq-1") == {"17"}
+
+
 def test_a_dry_run_prints_the_script_without_the_password(local):
     options = ["--partition", "a100", "--qos", "long", "--gpus", "h100:2", "--memory", "2GiB", "--time", "1h30m"]
     more = ["--setup", "module load cuda", "--option=--exclusive", "--dry-run"]
@@ -149,6 +167,7 @@ def test_a_dry_run_prints_the_script_without_the_password(local):
         (["--time", "90"], None, "Write 90m"),
         (["--time", "1m"], None, "Ask for more time"),
         (["--option=--export=NONE"], None, "labq sets --export itself"),
+        (["--option=--clusters=other"], None, "Name it in SLURM_CLUSTERS"),
     ],
 )
 def test_bad_input_gets_one_line(local, options, broker, cause):
