@@ -59,7 +59,7 @@ class _OnSocket(Controller):
 
 
 class SmtpServer:
-    def __init__(self, tls="none", login=None, certified_name=HOST):
+    def __init__(self, tls="none", login=None, certified_name=HOST, max_bytes=2**25):
         """`tls` is none, starttls or implicit. With `login`, a (username, password), it takes no mail without one."""
         self.tls, self.login = tls, login
         self.mails = []
@@ -70,6 +70,7 @@ class SmtpServer:
         self._folder = tempfile.TemporaryDirectory()
         self.ca_file = str(Path(self._folder.name, "ca.pem"))
         options = {"authenticator": self._authenticate, "auth_require_tls": tls == "starttls", "ready_timeout": 30}
+        options["data_size_limit"] = max_bytes
         if tls != "none":
             authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             authority.issue_cert(certified_name).configure_cert(context)

@@ -200,7 +200,7 @@ def _explain(error: OSError | ValueError, server: Server) -> MailError:
             text = f"refused the login of {server.username} {reply}. Check {server.setting('password')}."
         elif error.smtp_code == 530:
             text = f"wants a login or TLS {reply}. Check {server.setting('username')} and {server.setting('tls')}."
-        elif isinstance(error, smtplib.SMTPSenderRefused):
+        elif isinstance(error, smtplib.SMTPSenderRefused) and error.smtp_code != 552:  # MAIL FROM also tells the size
             text = f"refused mail from {error.sender} {reply}. Check {server.setting('from')}."
         else:
             text = f"refused the mail {reply}."

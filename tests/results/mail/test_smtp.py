@@ -139,6 +139,13 @@ def test_the_reply_decides_whether_to_try_again(reply, temporary):
         assert error.temporary == temporary
 
 
+def test_a_mail_that_is_too_large_is_not_blamed_on_its_sender():
+    with SmtpServer(max_bytes=10) as server:
+        error = refusal(server)
+    assert "refused the mail (552" in str(error)
+    assert not error.temporary
+
+
 def test_one_bad_address_does_not_keep_the_mail_from_the_others():
     with SmtpServer() as server:
         server.refused_recipients["gone@lab.test"] = "550 no such user"
