@@ -88,7 +88,8 @@ def _size() -> int:
 
 
 def _wire_device() -> torch.device:
-    if _size() > 1 and "nccl" in dist.get_backend():
+    # Not `get_backend`, which says "undefined" of a group that torch gave NCCL by default.
+    if _size() > 1 and "nccl" in (backends := dist.get_backend_config()) and "cpu:gloo" not in backends:
         return torch.device("cuda", torch.cuda.current_device())
     return torch.device("cpu")
 

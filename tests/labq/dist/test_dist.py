@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 import labq
-from labq.dist import gather_dict, reduce_dict, run_group
+from labq.dist import collectives, gather_dict, reduce_dict, run_group
 from labq.errors import BadInput, JobFailed
 from tests.lab import is_alive
 from tests.labq.ranks import run_ranks
@@ -210,3 +210,13 @@ def test_ranks_get_their_own_copy_of_an_input(method):
 def test_a_job_without_ranks_does_not_import_torch():
     code = "import sys, labq\nwith labq.dist.group() as context: print(context.world_size, 'torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1 False\n"
+
+
+@pytest.mark.parametrize(("backends", "device"), [("cuda:nccl", "cuda:1"), ("cpu:gloo,cuda:nccl", "cpu")])
+def test_values_travel_on_a_device_that_the_group_serves_when_torch_chose_its_backend(monkeypatch, backends, device):
+    """These are what `init_process_group()` with no argument gives on a GPU, in new and in old releases."""
+    monkeypatch.setattr(collectives, "_size", lambda: 2)
+    monkeypatch.setattr(dist, "get_backend", lambda: "undefined")
+    monkeypatch.setattr(dist, "get_backend_config", lambda: backends)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
+    assert collectives._wire_device() == torch.device(device)
