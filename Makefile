@@ -1,10 +1,10 @@
 # Each target sets up what it needs. PYTHON picks the interpreter for a new .venv, and ARGS goes to pytest or the benchmarks.
 IN_VENV = PATH="$$PWD/.venv/bin:$$PATH"
 
-.PHONY: help demo test test-all test-slurm chaos lint peers bench setup venv clean
+.PHONY: help demo test test-all test-lowest test-slurm chaos lint peers bench setup venv clean
 
 help: ## list the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-10s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-11s %s\n", $$1, $$2}' Makefile
 
 demo: setup ## run a small real sweep, and print its table
 	$(IN_VENV) python -m producers.grid examples/digits/sweep.yaml
@@ -16,6 +16,11 @@ test: setup ## run the tests, all but the heavy ones
 test-all: setup ## also run the heavy tests, after installing what they need
 	@bash scripts/heavy.sh
 	$(IN_VENV) pytest -n 3 -m "not slurm" $(ARGS)
+
+test-lowest: ## run the tests on the oldest Python, Redis and dependencies that labq claims; needs conda or mamba
+	@bash scripts/lowest.sh
+	@.tools/lowest/bin/python -m compileall -q labq broker workers producers results
+	PATH="$$PWD/.tools/lowest/bin:$$PATH" pytest -n 3 -m "not heavy and not slurm" $(ARGS)
 
 test-slurm: setup ## test against a real single-node Slurm, in a network namespace; needs root
 	$(IN_VENV) bash scripts/slurm.sh pytest -m slurm tests/deploy $(ARGS)

@@ -31,15 +31,15 @@ apt_install() {
         apt-get -qq -o DPkg::Lock::Timeout=120 install --no-install-recommends "$@" >/dev/null
 }
 
-# conda_install FOLDER SPEC
+# conda_install FOLDER SPEC...
 conda_install() {
     local conda
     # Set up for a shell, these are functions and not on PATH; the variables then name the programs.
     for conda in micromamba mamba conda "${MAMBA_EXE:-}" "${CONDA_EXE:-}"; do
         has "$conda" || continue
-        say "installing $2 from conda-forge into $1, with $conda"
+        say "installing ${*:2} from conda-forge into $1, with $conda"
         rm -rf "$1"
-        "$conda" create --quiet --yes --prefix "$1" --override-channels --channel conda-forge "$2" && return
+        "$conda" create --quiet --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}" && return
     done
     return 1
 }

@@ -117,7 +117,7 @@ def test_uint8_storage_takes_a_quarter_and_keeps_images_within_half_a_level(tmp_
     got = RotatingCache(samples, 1, tmp_path, once=True, uint8=True)[0]
     assert type(got[0]) is type(samples[0][0]) and got[0].dtype == samples[0][0].dtype
     assert abs(got[0] - samples[0][0]).max() <= 0.5001 / 255 and (got[1] == samples[0][1]).all()
-    assert (tmp_path / "current/0.data").stat().st_size < image.nbytes * 0.27
+    assert (tmp_path / "current/0.data").stat().st_size < image.numel() * image.element_size() * 0.27
     raw = RotatingCache(samples, 1, tmp_path, once=True, uint8=True, decode=False)[0][0]
     assert np.asarray(raw).dtype == np.uint8
 

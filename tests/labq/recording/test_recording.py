@@ -183,7 +183,7 @@ def test_an_image_that_would_be_stored_wrongly_is_refused(camera, remedy):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.bool])
 def test_equal_tensors_give_equal_bytes(dtype):
-    first, second = (torch.eye(3, dtype=dtype) for _ in range(2))
+    first, second = (torch.eye(3).to(dtype) for _ in range(2))
     assert encode_frame(first) == encode_frame(second)
     back = decode_frame(encode_frame(first))
     assert back.dtype == dtype and torch.equal(back, first)
