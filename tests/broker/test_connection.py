@@ -20,7 +20,7 @@ def test_a_shared_redis_that_is_too_old_is_refused(private_redis, monkeypatch):
 def test_a_redis_without_memory_is_named_with_the_remedy(ledger):
     ledger.redis.config_set("maxmemory", 1)
     try:
-        with pytest.raises(NoBroker, match="out of memory. Raise its `maxmemory`"):
+        with pytest.raises(NoBroker, match=r"out of memory\. Raise its `maxmemory`"):
             Desk(ledger, numbered(1))
     finally:
         ledger.redis.config_set("maxmemory", 0)
