@@ -8,13 +8,15 @@ import secrets
 import signal
 import socket
 import sys
+import threading
 import time
 from contextlib import suppress
 
-from broker import cluster, settings
+from broker import cluster, mail_check, settings
 from broker.ledger import Ledger
 from labq.errors import LabqError, NoBroker
 from results.follower import Follower
+from results.mail.smtp import examine_server
 from results.rundir import RunDir
 
 logger = logging.getLogger("labq.consumer")
@@ -28,6 +30,7 @@ class Consumer:
         self._ledger = ledger
         self._followers: dict[str, Follower] = {}
         self._passed_over: set[str] = set()  # until the next heartbeat
+        self._mail_check = threading.Thread()
 
     def run(self) -> None:
         cursor, reachable = None, True
@@ -63,6 +66,13 @@ class Consumer:
                 self._followers.pop(run).dismiss()
         for run in runs.keys() - self._followers.keys():
             self._attend(run)
+        if not self._mail_check.is_alive() and mail_check.is_asked(self._ledger, self.id):
+            self._mail_check = threading.Thread(target=self._check_mail, daemon=True)  # the server may be slow
+            self._mail_check.start()
+
+    def _check_mail(self) -> None:
+        with suppress(NoBroker):
+            mail_check.answer(self._ledger, self.id, examine_server(None, os.environ))
 
     def _attend(self, run: str) -> None:
         if (follower := self._followers.get(run)) and follower.is_alive():

@@ -9,6 +9,7 @@
 -- labq:calls                 hash: worker -> the waiting group that it is to join (groups.lua)
 -- labq:daemons               sorted set: workers and consumers, by the end of their lease
 -- labq:hosts                 hash: worker -> what it offers (hosts.py)
+-- labq:mail-check:<consumer> empty while `labq doctor` asks, then the answer; expires (mail_check.py)
 -- labq:clock                 when a daemon last ticked
 -- labq:events                stream: "this run changed"
 -- labq:run:<id>              hash: settings, phase, secrets, "n:<state>" counts, "window:<stage>" counts, the consumer,

@@ -14,14 +14,14 @@ import redis
 from kombu.exceptions import KombuError
 
 import labq
-from broker import cluster
+from broker import cluster, mail_check
 from broker.app import make_app
 from broker.health import redis_risks
 from broker.hosts import Host
 from broker.ledger import Ledger
 from labq.errors import LabqError, NoBroker
 from labq.spec import Json, Mail
-from results.mail.smtp import MailError, probe
+from results.mail.smtp import examine_server
 
 OK, WARN, FAIL = "ok", "warn", "FAIL"
 
@@ -55,12 +55,13 @@ def examine(needs: Needs) -> Iterator[Finding]:
         ledger.hosts()  # runs the ledger's script
     except NoBroker as error:
         yield _from_message(FAIL, "Redis", str(error))
+        yield from _mail(None, needs.mail)
     else:
         yield Finding(OK, "Redis", f"reached {cluster.name()}.")
         yield from (_from_message(grade, "Redis", text) for grade, text in _redis(ledger))
         yield from _workers(ledger, needs)
         yield from _consumers(ledger)
-    yield _mail(needs.mail)
+        yield from _mail(ledger, needs.mail)
 
 
 def _from_message(grade: str, subject: str, message: str, remedy: str = "") -> Finding:
@@ -176,16 +177,27 @@ def _consumers(ledger: Ledger) -> Iterator[Finding]:
         yield Finding(WARN, "consumer", "none stands by, so a run's tables and mail need its submitter's host.", remedy)
 
 
-def _mail(mail: Mail | None) -> Finding:
-    if not (mail and mail.host) and not os.environ.get("LABQ_SMTP_HOST"):
-        if cluster.is_local() and not mail:
-            return Finding(OK, "mail", "no server is set, and none is needed.")
-        text = "LABQ_SMTP_HOST is not set here, so no server was tried."
-        if cluster.is_local():
-            return Finding(FAIL, "mail", text, "Set it, or `mail.host` in the config.")
-        return Finding(WARN if mail else OK, "mail", text, "To try the consumer's, run this with its environment.")
-    try:
-        server = probe(mail or Mail(["doctor@localhost"]), os.environ)
-    except MailError as error:
-        return _from_message(FAIL, "mail", str(error), "Check the server's host and port, and that it is up.")
-    return Finding(OK, "mail", f"{server} answers" + (" and accepts the login." if server.username else "."))
+def _mail(ledger: Ledger | None, mail: Mail | None) -> Iterator[Finding]:
+    """Of the server that a run from here would use. With no consumer, one would start with this environment."""
+    is_own = (mail and mail.host) or (cluster.is_local() and "LABQ_SMTP_HOST" in os.environ)
+    answers = mail_check.ask(ledger) if ledger and not is_own else {}
+    if not answers:
+        yield _judge_mail("mail", examine_server(mail, os.environ), mail)
+    for consumer, found in sorted(answers.items()):
+        subject = f"mail of consumer {':'.join(consumer.split(':')[:2])}"
+        if found is None:
+            remedy = "Read its log, and check its LABQ_SMTP_HOST and LABQ_SMTP_PORT."
+            yield Finding(FAIL, subject, f"it did not answer within {mail_check.REPLY_S} s.", remedy)
+        else:
+            yield _judge_mail(subject, found, mail)
+
+
+def _judge_mail(subject: str, found: Json, mail: Mail | None) -> Finding:
+    if "fault" in found:
+        return _from_message(FAIL, subject, found["fault"], "Check the server's host and port, and that it is up.")
+    if found or not mail:
+        return Finding(OK, subject, found.get("ok", "no server is set, so a config that wants mail must name one."))
+    remedy = "Set `mail.host` in the config, or LABQ_SMTP_HOST " + (
+        "here." if cluster.is_local() else "for the consumer."
+    )
+    return Finding(FAIL, subject, "the config asks for mail, and no server is set.", remedy)

@@ -97,6 +97,17 @@ def probe(mail: Mail, environ: Mapping[str, str]) -> Server:
     return server
 
 
+def examine_server(mail: Mail | None, environ: Mapping[str, str]) -> dict[str, str]:
+    """For `labq doctor`: what works under `ok`, or what does not under `fault`. Empty if no server is set."""
+    if not (mail and mail.host) and not environ.get("LABQ_SMTP_HOST"):
+        return {}
+    try:
+        server = probe(mail or Mail(["doctor@localhost"]), environ)
+    except MailError as error:
+        return {"fault": str(error)}
+    return {"ok": f"{server} answers" + (" and accepts the login." if server.username else ".")}
+
+
 def _from_environment(to: list[str], environ: Mapping[str, str]) -> Mail:
     host, port, username, sender, tls = (
         environ.get(f"LABQ_SMTP_{key}", "").strip() or None for key in ("HOST", "PORT", "USERNAME", "FROM", "TLS")

@@ -20,18 +20,29 @@ def findings(lab, *arguments, code, **env):
     return [f"{each['grade']} {each['subject']}: {each['text']}" for each in found]
 
 
-def test_a_sound_cluster_passes_and_nothing_is_left_or_sent(lab):
-    with SmtpServer("starttls", ("lab", "pw")) as server:
-        lines = lab.labq("doctor", **server.environ).stdout.splitlines()
+def test_a_sound_cluster_passes_and_nothing_is_left(lab):
+    lines = lab.labq("doctor").stdout.splitlines()
     assert [line.split()[1] for line in lines if line.startswith("ok")] == [
         *["Redis:"] * 2,
         *["worker"] * 2,
         "consumer:",
-        "mail:",
+        "mail",
     ]
     assert max(map(len, lines)) <= 80
-    assert (server.logins, server.mails) == ([("lab", "pw")], [])
     assert not list(lab.dir.iterdir())
+
+
+def test_the_mail_server_that_is_tried_is_each_consumers_own_and_no_mail_is_sent(local):
+    local.start_redis()
+    local.config(command="true", mail="a@lab.org")
+    with SmtpServer("starttls", ("lab", "pw")) as server:
+        good, unset = local.start_consumer(**server.environ), local.start_consumer()
+        found = findings(local, "sweep.yaml", code=1, **server.environ | {"LABQ_SMTP_PASSWORD": "this shell's"})
+    assert {line for line in found if " mail" in line.partition(":")[0]} == {
+        f"ok mail of consumer {platform.node()}:{good.pid}: 127.0.0.1:{server.port} answers and accepts the login.",
+        f"FAIL mail of consumer {platform.node()}:{unset.pid}: the config asks for mail, and no server is set.",
+    }
+    assert (server.logins, server.mails) == ([("lab", "pw")], [])
 
 
 def test_a_careless_redis_no_daemons_and_a_wrong_mail_login_are_each_named(local):

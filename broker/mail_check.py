@@ -1,0 +1,45 @@
+"""How `labq doctor` has the consumers try their mail servers, whose settings only they know."""
+
+from __future__ import annotations
+
+import json
+import time
+from typing import cast
+
+from broker.connection import reaching
+from broker.ledger import Ledger
+from labq.spec import Json
+
+REPLY_S = 30  # longer than a consumer waits for a silent server
+
+
+def _key(consumer: str) -> str:
+    return f"labq:mail-check:{consumer}"
+
+
+def _read(ledger: Ledger, consumer: str) -> str | None:
+    with reaching(ledger.url):
+        return cast("str | None", ledger.redis.get(_key(consumer)))
+
+
+def ask(ledger: Ledger) -> dict[str, Json | None]:
+    """Each live consumer's answer, or None if it gave none in time."""
+    asked = ledger.consumers()
+    with reaching(ledger.url):
+        for consumer in asked:
+            ledger.redis.set(_key(consumer), "", ex=2 * REPLY_S)
+    deadline = time.monotonic() + REPLY_S
+    while True:
+        answers = {consumer: _read(ledger, consumer) for consumer in ledger.consumers() if consumer in asked}
+        if all(answers.values()) or time.monotonic() > deadline:
+            return {consumer: json.loads(text) if text else None for consumer, text in answers.items()}
+        time.sleep(0.05)
+
+
+def is_asked(ledger: Ledger, consumer: str) -> bool:
+    return _read(ledger, consumer) == ""
+
+
+def answer(ledger: Ledger, consumer: str, found: Json) -> None:
+    with reaching(ledger.url):
+        ledger.redis.set(_key(consumer), json.dumps(found), ex=2 * REPLY_S)
