@@ -180,6 +180,15 @@ class Common(Section):
     track: TrackKeys | None = None
     mail: MailKeys | None = None
 
+    @field_validator("env")
+    @classmethod
+    def _check_env(cls, env: dict[str, str]) -> dict[str, str]:
+        if "CUDA_VISIBLE_DEVICES" in env:
+            raise BadKey(
+                ["CUDA_VISIBLE_DEVICES"], "labq sets this for each job. Use `resources.gpu_ids`, or `gpus: 0`."
+            )
+        return env
+
     @field_validator("timeout")
     @classmethod
     def _check_timeout(cls, seconds: float | None) -> float | None:

@@ -8,7 +8,7 @@ from labq.spec import Job
 from producers.config import Document, validate
 from producers.config.schema import Grid
 from producers.planning.files import check_stage
-from producers.planning.points import check_parameters, expand
+from producers.planning.points import check_batch_sizes, check_parameters, expand
 from producers.planning.project import Project
 from producers.planning.search import check_optuna, first_jobs, plan_search
 from producers.planning.stages import Stages
@@ -28,6 +28,7 @@ def plan_grid(document: Document, *, kind: str, check_files: bool) -> Submission
         jobs = first_jobs(project, plan, ["search", "points"])
     else:
         jobs = expand(project, config, plan, stages.datasets)
+    check_batch_sizes(document, config, plan, jobs)
     if check_files:
         by_stage: dict[str, list[Job]] = {}
         for job in jobs:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from labq.commands import BUILT_IN
-from labq.spec import Job, Plan
+from labq.spec import ALL, Job, Plan
 from labq.sweep import Sweep, fingerprint
 from labq.values import Value
 from producers.config.document import Document, Key, clip, suggest
@@ -52,6 +52,20 @@ def check_parameters(document: Document, config: Grid) -> None:
     check_distinct(document, ["datasets"], config.datasets)
     for name, stage in config.stages.items():
         check_distinct(document, ["stages", name, "datasets"], stage.datasets or [])
+
+
+def check_batch_sizes(document: Document, config: Grid, plan: Plan, jobs: Iterable[Job]) -> None:
+    """Refuse what a Trainer would refuse in every such job, where the config gives both numbers."""
+    section = next((key for key, names in config.parameters().items() if "batch_size" in names), None)
+    trainers = {name: stage.resources for name, stage in plan.stages.items() if stage.is_trainer}
+    worlds = {name: each.ranks * each.nodes for name, each in trainers.items() if each.ranks and each.ranks != ALL}
+    if not section or not worlds:
+        return
+    for job in jobs:
+        size, ranks = plan.params_of(job)["batch_size"].data, worlds.get(job.stage, 1)
+        if isinstance(size, int) and size % ranks:
+            message = f"a Trainer divides its batch among the ranks, and {size} is no multiple of {ranks}."
+            raise document.error([*section, "batch_size"], f"{message} Change it, or `ddp.ranks`.")
 
 
 def check_distinct(document: Document, key: Key, values: Iterable[Value]) -> None:

@@ -110,6 +110,9 @@ def test_every_form_of_metric_is_understood():
         ("stages: {a: python train.py, b: 'python train.py {a.out}'}", "`after: a`"),
         (RUN + "metrics: [base, new]\nharmonic: {H: [base, nwe]}", "harmonic.H: `nwe` is not among the metrics"),
         (RUN + "template: train.py", "Put {config}"),
+        ("trainer: train.T\nddp: {ranks: 4, nodes: 2}\ngrid: {batch_size: [8, 6]}", "6 is no multiple of 4"),
+        ("trainer: train.T\nddp: 2\nparams: {batch_size: 5}", "line 3: params.batch_size"),
+        (RUN + "env: {CUDA_VISIBLE_DEVICES: 1}", "Use `resources.gpu_ids`"),
     ],
     ids=lambda text: text[-30:],
 )
