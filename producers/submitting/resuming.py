@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -14,6 +15,7 @@ from labq.errors import BadInput, MachineFault
 from labq.files import sharing
 from labq.spec import Job, Outcome, Plan
 from labq.states import TARGET_MET, State
+from producers.config import load
 from producers.planning.search import carry_over
 from producers.slurm.attached import attach
 from producers.source.provenance import describe
@@ -117,7 +119,13 @@ def resume(run: RunDir, submission: Submission, say: Say, *, resnapshot: bool) -
             if resnapshot:
                 _freeze_again(view, snapshot, submission.plan)
             run.write_retired([*revision.retired, *view.jobs])  # a kill before the next line forgets no name
+            before = _surroundings(run)
             store(run, revision.submission)
+            if before and (changed := sorted({key for key, _ in before ^ _surroundings(run)})):
+                say(
+                    warning := f"Changed for the jobs still to run, and not for those that ended: {', '.join(changed)}."
+                )
+                run.note(warning)
             run.write_retired(revision.retired)
             for mark in (run.finished, run.abort):
                 mark.unlink(missing_ok=True)
@@ -131,6 +139,15 @@ def resume(run: RunDir, submission: Submission, say: Say, *, resnapshot: bool) -
         raise MachineFault(f"Cannot write {run.path}: {error}. Mend that and resume again.") from None
     say(f"Resuming: {news}.")
     return resumed
+
+
+def _surroundings(run: RunDir) -> set[tuple[str, str]]:
+    """`python` and `env` as the run stores them. A resume may mend them, though they can change a result too."""
+    with suppress(BadInput):
+        stored = load(run.config, is_stored=True)
+        keys = [["python"], *(["env", name] for name in stored.names("env"))]
+        return {(".".join(key), str(node.value())) for key in keys if (node := stored.find(key))}
+    return set()
 
 
 def _check_ownership(view: RunView, resnapshot: bool) -> None:

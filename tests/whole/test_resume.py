@@ -21,7 +21,9 @@ def test_only_what_failed_or_was_added_runs_and_an_excluded_job_can_come_back(la
     lab.labq("grid", "--resume", "sweep.yaml")
     assert [(row["x"], row["attempts"]) for row in lab.results()] == [("4", "1"), ("2", "2"), ("1", "1")]
     assert not (lab.dir / "runs/00000-sweep-error.txt").exists()
-    lab.labq("resume", "0", "--set", "grid.x=[1, 2, 3, 4]")
+    said = lab.labq("resume", "0", "--set", "grid.x=[1, 2, 3, 4]", "--set", "env.MODE=fast").stderr
+    assert "not for those that ended: env.MODE." in said
+    assert (lab.run_dir() / "log.txt").read_text().count("not for those that ended") == 1
     assert [row["score_mean"] for row in lab.summary()] == ["4.0", "3.0", "2.0", "1.0"]
     assert sorted(sweep.started()) == list("12234")
 
