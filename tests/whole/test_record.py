@@ -56,6 +56,18 @@ def test_lists_grow_as_chunks_finish_and_a_live_run_keeps_others_out(lab):
     assert recorder.started() == [0, 1, 2, 3, 4]
 
 
+def test_a_live_recording_goes_on_when_it_is_resumed_through_links(lab):
+    recorder = Recorder(lab, n_chunks=1)
+    hold = recorder.mark("hold-0")
+    run = lab.submit("record.yaml", verb="record")
+    (link := lab.root / "link").symlink_to(lab.dir)
+    lab.labq("record", "--resume", link / "data/ds", "--detach")
+    lab.labq("resume", link / "runs" / run.name, "--detach")
+    hold.unlink()
+    assert [(row["state"], row["attempts"]) for row in lab.finished(run)] == [("succeeded", "1")]
+    assert recorder.split("keys") == keys_of([0])
+
+
 @pytest.mark.parametrize("format", ["files", pytest.param("tar", marks=pytest.mark.heavy)])
 def test_verify_finds_missing_and_damaged_chunks_and_a_resume_records_only_those(lab, format):
     recorder = Recorder(lab, format=format, n_chunks=5)
@@ -223,6 +235,15 @@ def test_a_chunk_is_recorded_under_python_38_with_nothing_installed(lab):
     lab.write("old.py", "import sys\ndef frames(seed, n): return [sys.version_info[1]] * n")
     recorder.record()
     assert set(RecordedDataset(recorder.dir)) == {8}
+
+
+@pytest.mark.heavy
+def test_the_rendered_example_records_and_then_trains_with_two_ranks(local):
+    shutil.copytree(Path(__file__).parents[2] / "examples/shapes", local.dir, dirs_exist_ok=True)
+    local.labq("record", "shapes.yaml", "--set", "n_chunks=4")
+    local.labq("train", "train.yaml")
+    assert float(local.results()[0]["eval.iou"]) > 0.6
+    assert list(local.run_dir().glob("jobs/*/attempts/1/rank1.txt"))
 
 
 @pytest.mark.heavy
