@@ -1,5 +1,6 @@
 """Workers as Slurm jobs. The tests marked `slurm` start a real controller and node of their own."""
 
+import re
 import signal
 import socket
 import tempfile
@@ -111,6 +112,28 @@ def test_a_run_holds_its_own_workers_and_its_job_checkpoints_before_the_time_lim
     ]
     wait_until(lambda: not listed(slurm), "the workers to go with the run", 60)
     assert "TIME LIMIT" not in "".join(log.read_text() for log in (run / "slurm").iterdir())
+
+
+@pytest.mark.slurm
+def test_a_second_holder_stands_by_and_a_holder_restarts_a_killed_consumer(slurm):
+    def running(module):
+        return [process for process in slurm.processes() if process.cmdline()[1:3] == ["-m", module]]
+
+    sweep = Steered(slurm, hold=True, slurm={"workers": 1, "gpus": 0})
+    run = slurm.submit()
+    sweep.wait_started(1, timeout=120)
+    (first,) = running("producers.slurm.attached")
+    slurm.labq("resume", run, "--detach", LABQ_HOME=slurm.root / "another-host")
+    (second,) = set(running("producers.slurm.attached")) - {first}
+    wait_until(lambda: re.search(rf"-> FLOCK .* {second.pid} ", Path("/proc/locks").read_text()), "it to stand by")
+    assert len(listed(slurm)) == 1
+    first.terminate()
+    sweep.wait_started(2, timeout=120)
+    for consumer in running("results"):
+        consumer.kill()
+    sweep.release()
+    assert states(slurm.finished(run)) == ["succeeded"]
+    wait_until(lambda: not listed(slurm), "the workers to go with the run", 60)
 
 
 @pytest.mark.slurm

@@ -35,6 +35,16 @@ def test_a_sweep_turns_warm_says_so_and_takes_its_parents_along(lab):
     assert {(record["start"], record["start_why"]) for record in records(lab)} == {("cold", "`warm` is false")}
 
 
+def test_the_jobs_of_a_wandb_sweep_share_their_parents(lab):
+    lab.write("job.py", "import os; print(open(f'/proc/{os.getppid()}/stat').read().split()[3])")
+    lab.labq("grid", lab.config(program="job.py", method="grid", parameters={"x": {"values": list(range(10))}}))
+    warm = [
+        job for job in lab.run_dir().glob("jobs/*") if json.loads((job / "result.json").read_text())["start"] == "warm"
+    ]
+    workers = len(lab.ledger.hosts())
+    assert len({(job / "log.txt").read_text() for job in warm}) <= workers < len(warm)
+
+
 def test_ranks_forked_from_one_parent_train_together(local):
     local.write("job.py", RANKS)
     local.config(command="python job.py {x}", ddp=2, grid={"x": [1, 2]}, metrics={"grad": "grad: {}"})
