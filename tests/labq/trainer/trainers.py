@@ -77,11 +77,14 @@ class Interruptible(Digits):
         order = os.path.join(
             self.out or self.context.out, f"{'train' if model.training else 'eval'}-{self.global_step}"
         )
-        if self.context.rank == self.context.world_size - 1 and os.path.exists(order):
-            with open(order) as file:
-                name = file.read()
-            os.remove(order)
-            os.kill(os.getpid(), signal.Signals[name])
+        if os.path.exists(order):
+            if self.context.world_size > 1:
+                torch.distributed.barrier()  # rank 0 may still be writing the checkpoint of the step before
+            if self.context.rank == self.context.world_size - 1:
+                with open(order) as file:
+                    name = file.read()
+                os.remove(order)
+                os.kill(os.getpid(), signal.Signals[name])
         return super().step(model, batch)
 
 
