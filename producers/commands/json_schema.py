@@ -109,7 +109,7 @@ def _schema(kind: Any, notes: Sequence[Any] = ()) -> Json:
     if origin in (Union, types.UnionType):
         options = [_schema(each, notes) for each in arguments if each is not type(None)]
         return options[0] if len(options) == 1 else {"anyOf": options}
-    if isinstance(kind, type) and issubclass(kind, Section):
+    if not origin and isinstance(kind, type) and issubclass(kind, Section):  # to Python 3.10, list[str] is a type
         return _section(kind)
     if origin is list:
         if any(isinstance(note, PlainValidator) for note in notes):
