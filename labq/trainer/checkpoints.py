@@ -72,6 +72,18 @@ def load_weights(path: Path) -> dict[str, Any]:
     return state if FORMAT_KEY in state else {"model": state}
 
 
+def milestones_as(kind: type, state: Any) -> Any:
+    """A scheduler's state. MultiStepLR needs a Counter, which the `weights_only` of older torch releases refuses."""
+    if isinstance(state, list):  # of the schedulers within another
+        return [milestones_as(kind, each) for each in state]
+    if type(state) is not dict:
+        return state
+    return {
+        key: kind(item) if key == "milestones" and isinstance(item, dict) else milestones_as(kind, item)
+        for key, item in state.items()
+    }
+
+
 def _read(path: str | Path, **options: Any) -> dict[str, Any]:
     try:
         state = torch.load(path, map_location="cpu", weights_only=True, **options)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import time
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import closing, nullcontext
 from pathlib import Path
@@ -17,7 +18,7 @@ from labq import injob
 from labq.dist.collectives import gather_dict
 from labq.errors import BadInput
 from labq.trainer import randomness, sampling
-from labq.trainer.checkpoints import Checkpoints, load_weights
+from labq.trainer.checkpoints import Checkpoints, load_weights, milestones_as
 from labq.trainer.outputs import Means, Rows, loss_and_outputs
 from labq.trainer.settings import PRECISIONS, check_same_training, choose_datasets, fixed_settings
 from labq.trainer.team import Meetings, Team
@@ -230,7 +231,7 @@ class Loop:
                 {
                     "model": trainer.model.state_dict(),
                     "optimizer": trainer.optimizer.state_dict(),
-                    "scheduler": None if trainer.scheduler is None else trainer.scheduler.state_dict(),
+                    "scheduler": trainer.scheduler and milestones_as(dict, trainer.scheduler.state_dict()),
                     "scaler": self.scaler.state_dict(),
                     "extra": trainer.extra_state(),
                     "epochs_done": self.epochs_done,
@@ -267,7 +268,7 @@ class Loop:
         self._load_model(state, self.checkpoints.folder)
         trainer.optimizer.load_state_dict(state["optimizer"])
         if trainer.scheduler is not None and state["scheduler"] is not None:
-            trainer.scheduler.load_state_dict(copy.deepcopy(state["scheduler"]))
+            trainer.scheduler.load_state_dict(milestones_as(Counter, copy.deepcopy(state["scheduler"])))
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
         if state["extra"] is not None:

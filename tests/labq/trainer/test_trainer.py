@@ -15,6 +15,7 @@ from tests.labq.ranks import run_ranks
 from tests.labq.trainer.trainers import Digits, Interruptible, Noisy, fit, fit_each, save_digits
 
 ROOT = Path(__file__).parents[3]
+HALF_ON_CPUS = pytest.mark.skipif(torch.__version__ < "2.2", reason="this torch has fp16 on GPUs only")
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -100,7 +101,7 @@ def test_a_batch_that_does_not_divide_is_refused(new):
         (2, "train-13", {"checkpoint_every_s": 0}, 13),
         (2, "train-13", {}, 9),
         (1, "train-13", {"checkpoint_every_s": 0, "loader_workers": 1, "epochs": 2, "splits": "train"}, 13),
-        (1, "eval-18", {"checkpoint_every_s": 0, "precision": "fp16"}, 18),
+        pytest.param(1, "eval-18", {"checkpoint_every_s": 0, "precision": "fp16"}, 18, marks=HALF_ON_CPUS),
     ],
     ids=["timer", "epoch", "workers", "evaluating"],
 )
@@ -267,6 +268,19 @@ def test_hooks_run_in_order_and_may_add_metrics(new, capsys):
     assert re.search(r"epoch 2/2  step 18  train.loss: .* loading [\d.]+ s, computing [\d.]+ s", output)
 
 
+def test_milestones_behind_a_warm_up_are_stored_plainly_and_hold_after_a_resume(new):
+    class Stepped(Digits):
+        def make_scheduler(self, optimizer):
+            kinds = torch.optim.lr_scheduler
+            parts = [kinds.ConstantLR(optimizer, 0.1, 2), kinds.MultiStepLR(optimizer, [1], 0.5)]
+            return kinds.SequentialLR(optimizer, parts, [2])
+
+    (first := new(Stepped, epochs=1)).fit()
+    assert type(last(first.out)["scheduler"]["_schedulers"][1]["milestones"]) is dict
+    (resumed := new(Stepped, epochs=3, out=first.out)).fit()
+    assert resumed.optimizer.param_groups[0]["lr"] == pytest.approx(0.15)
+
+
 def test_a_plateau_scheduler_follows_the_eval_loss(new):
     class Patient(Digits):
         def make_scheduler(self, optimizer):
@@ -275,7 +289,9 @@ def test_a_plateau_scheduler_follows_the_eval_loss(new):
     assert (trainer := new(Patient, epochs=1)).fit()["eval.loss"] == trainer.scheduler.best
 
 
-@pytest.mark.parametrize(("precision", "dtype"), [("bf16", torch.bfloat16), ("fp16", torch.float16)])
+@pytest.mark.parametrize(
+    ("precision", "dtype"), [("bf16", torch.bfloat16), pytest.param("fp16", torch.float16, marks=HALF_ON_CPUS)]
+)
 def test_mixed_precision_learns_the_same(new, precision, dtype):
     settings = {"drop_last": True, "clip_norm": 0.5}
     trainer = new(precision=precision, **settings)
