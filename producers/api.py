@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
+import traceback
 import warnings
 from collections.abc import Mapping
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -75,4 +78,7 @@ def submit_function(function: str, /, **kwargs: Any) -> Run:
 
 
 def _warn(note: str) -> None:
-    warnings.warn(note, stacklevel=4)
+    """At the line of the user's that submitted."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    ours = takewhile(lambda module: module.startswith("producers."), modules)
+    warnings.warn(note, stacklevel=len(list(ours)) + 1)

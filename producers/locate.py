@@ -45,23 +45,28 @@ def known_runs(roots: Sequence[Path] | None = None) -> list[RunDir]:
 
 def find_run(text: str, roots: Sequence[Path] | None = None) -> RunDir:
     """A run directory; or under the output roots, a run's number, or the latest run of a name."""
-    run = _find_run(text, roots)
-    run.read_info()  # refuses a later release's run before anything else of it is read
-    return run
-
-
-def _find_run(text: str, roots: Sequence[Path] | None) -> RunDir:
     if (run := RunDir(Path(os.path.abspath(os.path.expanduser(text))))).is_run():
-        return run
+        return _pick([run], text, roots)
     runs = known_runs(roots)
     found = [run for run in runs if text == run.path.name or (text.isdecimal() and int(text) == run.number)]
-    latest = {run.path.parent: run for run in found or [run for run in runs if _name(run) == text]}
+    return _pick(found, text, roots) if found else find_named(text, roots)
+
+
+def find_named(name: str, roots: Sequence[Path] | None = None) -> RunDir:
+    """The latest run of a name, even of one that reads as a number."""
+    return _pick([run for run in known_runs(roots) if _name(run) == name], name, roots)
+
+
+def _pick(found: Sequence[RunDir], text: str, roots: Sequence[Path] | None) -> RunDir:
+    """The latest of those that fit, if they are all under one root."""
+    latest = {run.path.parent: run for run in found}
     if len(latest) == 1:
-        return latest.popitem()[1]
+        found[-1].read_info()  # refuses a later release's run before anything else of it is read
+        return found[-1]
     if latest:
         raise BadInput(f"{text} could be {' or '.join(short_path(run.path) for run in latest.values())}. Name one.")
     where = " or ".join(map(short_path, roots or output_roots()))
-    near = difflib.get_close_matches(text, [_name(run) for run in runs], n=1)
+    near = difflib.get_close_matches(text, [_name(run) for run in known_runs(roots)], n=1)
     advice = f"Did you mean {near[0]}?" if near else "Give a run directory, or see `labq status`."
     raise BadInput(f"There is no run {text} in {where}. {advice}")
 

@@ -127,7 +127,8 @@ def submit_config(asked: Request, kind: str | None = None) -> ExitCode:
         submission = plan_config(asked.config, asked.overrides, kind=kind, check_files=check_files)
         if not asked.resume:
             return submit_new(submission, asked)
-        run = locate.find_run(submission.plan.name if asked.resume == LATEST else asked.resume, [submission.output])
+        name, roots = submission.plan.name, [submission.output]
+        run = locate.find_named(name, roots) if asked.resume == LATEST else locate.find_run(asked.resume, roots)
     elif asked.resume and asked.resume != LATEST:
         run = locate.find_run(asked.resume)
         submission = plan_stored(run, asked.overrides, check_files=asked.resnapshot)

@@ -16,7 +16,7 @@ from producers.planning.wandb import is_wandb, plan_wandb
 from producers.submission import Submission
 
 _RECORD_KEYS = {"ds_dir", "scene_cls", "n_chunks", "n_frames_per_chunk"}
-_GRID_KEYS = {"command", "trainer", "stages", "grid", "zip", "search", "seeds", "datasets", "metrics"}
+_GRID_KEYS = {"command", "trainer", "stages", "grid", "zip", "params", "search", "seeds", "datasets", "metrics"}
 
 
 def plan_config(
@@ -43,7 +43,7 @@ def plan_document(document: Document, *, kind: str | None = None, check_files: b
         raise document.error([], "this config records no dataset. Run it with `labq grid`, or `labq train`.")
     if kind in ("grid", "train") and is_record and not is_grid:
         raise document.error([], "this config records a dataset. Run it with `labq record`.")
-    if kind == "record" or (kind is None and is_record and not is_grid):
+    if kind == "record" or (kind is None and is_record and ("ds_dir" in names or not is_grid)):
         return plan_record(document, check_files=check_files)
     if translate:
         return translate(document, check_files=check_files)

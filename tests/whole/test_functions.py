@@ -32,14 +32,16 @@ def test_python_submits_beside_a_results_module_of_the_users_and_imports_no_torc
         import results, producers
         one = producers.submit_function("model.fit", lr=0.5)
         many = producers.submit({"function": "model.fit", "grid": {"lr": [1, 2]}, "params": {"flag": True}})
-        never = producers.submit({"function": "model.fit", "params": {"lr": 1}, "queue": "nowhere"})
+        never = producers.submit({"function": "model.fit", "grid": {"lr": 1}, "queue": "nowhere", "exclude": {"lr": 9}})
         before = never.status().state
         never.cancel()
         import results
         assert results.MINE and "torch" not in sys.modules and one.dir.name == "00000-fit"
         print(json.dumps([before, *(run.wait(60).state for run in (one, many, never)), one.results() + many.results()]))
     """
-    *states, rows = json.loads(lab.run("python", lab.write("submit.py", script)).stdout)
+    done = lab.run("python", lab.write("submit.py", script))
+    assert "submit.py:6: UserWarning: exclude.lr: no job has the value `9`" in done.stderr
+    *states, rows = json.loads(done.stdout)
     assert states == ["running", "succeeded", "succeeded", "cancelled"]
     assert [(row["lr"], row.get("flag"), row["loss"], row["val.attempt"]) for row in rows] == [
         (0.5, None, 1, 1),

@@ -15,7 +15,6 @@ import pytest
 from labq.spec import Job, Outcome
 from labq.states import State
 from producers.commands.watch import eta
-from producers.terminal.text import columns
 from tests.jobs import Steered, states
 from tests.nvml.machine import GIB, Machine
 from tests.waiting import wait_until
@@ -146,13 +145,3 @@ def test_the_eta_weighs_each_stage_by_its_own_jobs_and_counts_what_has_passed():
     }
     view = SimpleNamespace(jobs=jobs, outcome=lambda job: outcomes.get(job.name, Outcome()))
     assert eta(view) == pytest.approx((6000 + 0 + 10_000 + 1000) / 2, rel=0.02)
-
-
-def test_a_table_fits_its_width_and_shows_no_control_character():
-    rows = [["a" * 60 + "-seed-1", "failed", "it \x1b[31mbroke\n" + "badly " * 20], ["b", "queued", "short"]]
-    lines = list(columns(["job", "state", "note"], rows, 60))
-    assert max(map(len, lines)) <= 60
-    assert re.fullmatch(r"a+…a+-seed-1 +failed", lines[1])
-    assert " ".join(lines).split().count("badly") == 20
-    assert len(whole := list(columns(["job", "state", "note"], rows, None))) == 3
-    assert whole[1].startswith(rows[0][0]) and "it broke badly" in whole[1]

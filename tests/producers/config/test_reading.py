@@ -7,7 +7,9 @@ import pytest
 
 from labq.errors import BadInput
 from producers.planning.kinds import plan_config
-from tests.producers.config.helpers import RUN, arguments, keywords, plan, refusal
+from tests.producers.helpers import RUN, arguments, keywords, plan, refusal
+
+pytestmark = pytest.mark.usefixtures("project")
 
 PLAIN = RUN + "grid:\n  who: [Zoë, b]\nseeds: [1]\n"
 FORMS = {

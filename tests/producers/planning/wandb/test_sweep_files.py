@@ -11,7 +11,7 @@ from labq.errors import BadInput
 from producers.planning.kinds import plan_config
 from producers.submitting.start import start
 from producers.terminal.dry_run import show_plan
-from tests.producers.config.helpers import arguments, config_files, plan, refusal
+from tests.producers.helpers import arguments, config_files, plan, refusal
 
 GRID = """
 program: train.py

@@ -3,13 +3,16 @@ import math
 import re
 from contextlib import suppress
 
+import pytest
 import yaml
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 from labq.errors import BadInput
 from producers.planning.kinds import plan_config
-from tests.producers.config.helpers import arguments, config_files, keywords, plan
+from tests.producers.helpers import arguments, config_files, keywords, plan
+
+pytestmark = pytest.mark.usefixtures("project")
 
 quick = settings(max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 

@@ -4,7 +4,9 @@ import pytest
 import yaml
 
 from labq.spec import Goal, Metric, Resources
-from tests.producers.config.helpers import RUN, arguments, config_files, plan, refusal
+from tests.producers.helpers import RUN, arguments, config_files, plan, refusal
+
+pytestmark = pytest.mark.usefixtures("project")
 
 
 def lines(submission):

@@ -5,7 +5,9 @@ import pytest
 from labq.errors import BadInput
 from labq.spec import Plan
 from producers.submitting.start import start
-from tests.producers.config.helpers import RUN, arguments, plan, refusal
+from tests.producers.helpers import RUN, arguments, plan, refusal
+
+pytestmark = pytest.mark.usefixtures("project")
 
 SPACE = "{lr: {log: [1e-5, 1e-1]}, dropout: {uniform: [0, 0.5]}, layers: {int: [1, 4]}, act: [relu, gelu]}"
 RANDOM = RUN + f"search:\n  method: random\n  points: 40\n  space: {SPACE}\n"

@@ -6,7 +6,9 @@ import pytest
 from labq.spec import Mail, Policy, Resources
 from producers.planning.kinds import plan_config
 from producers.planning.single import plan_command, plan_function
-from tests.producers.config.helpers import RUN, arguments, keywords, plan, refusal
+from tests.producers.helpers import RUN, arguments, keywords, plan, refusal
+
+pytestmark = pytest.mark.usefixtures("project")
 
 
 def test_a_config_needs_only_a_command(project):
