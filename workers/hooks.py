@@ -5,7 +5,9 @@ from __future__ import annotations
 import itertools
 import logging
 import signal
+import sys
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -16,7 +18,9 @@ from celery.concurrency.thread import ApplyResult, TaskPool
 from celery.worker import state
 from celery.worker.consumer import Consumer
 from celery.worker.request import Request
+from redis import ResponseError
 
+from broker import settings
 from workers.dispatch import Dispatcher
 from workers.worker import Worker
 
@@ -118,6 +122,12 @@ class QuietConsumer(Consumer):  # type: ignore[misc]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **{**kwargs, "without_mingle": True, "without_gossip": True})
+
+    def on_close(self) -> None:
+        """Called while a broker's error is handled. After an error reply Celery reconnects with no pause of its own."""
+        super().on_close()
+        if isinstance(sys.exc_info()[1], ResponseError):
+            time.sleep(settings.tick_s())
 
 
 class Gate(bootsteps.StartStopStep):  # type: ignore[misc]
