@@ -37,7 +37,8 @@ def run(command: Sequence[str], gpus: int | None, name: str | None, **given: Any
       labq run -- python train.py --epochs 3 --out {out}
       labq run --gpus 2 --set timeout=1h --detach -- python train.py
     """
-    asked = Request(**given | {"fail_fast": False})  # there is no other job to cancel
+    given["fail_fast"] = False  # there is no other job to cancel
+    asked = Request(**given)
     submission = plan_command(command, name=name, settings=_settings(gpus), overrides=asked.overrides)
     return submit_new(submission, asked, echo=sys.stdout)
 
