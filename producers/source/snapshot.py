@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import filecmp
 import hashlib
 import os
 import re
 import stat
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -107,6 +108,19 @@ def freeze(snapshot: Snapshot, dest: Path) -> str:
             "Check the space and permissions there, or set `output` to another place."
         ) from None
     return digest.hexdigest()[:12]
+
+
+def edited_since(frozen: Path, source: Path) -> Iterator[Path]:
+    """The originals that are newer than their frozen copy, and differ from it."""
+    for folder, folders, names in os.walk(frozen):
+        original = source / os.path.relpath(folder, frozen)
+        folders[:] = sorted(name for name in folders if name != "__pycache__" and os.path.isdir(original / name))
+        for name in sorted(names):
+            with suppress(OSError):
+                was, now = os.lstat(copy := os.path.join(folder, name)), os.stat(original / name)
+                is_newer = stat.S_ISREG(was.st_mode) and now.st_mtime_ns > was.st_mtime_ns
+                if is_newer and not filecmp.cmp(copy, original / name, shallow=False):
+                    yield original / name
 
 
 def check_arguments(snapshot: Snapshot, argv: Sequence[str]) -> None:

@@ -19,7 +19,7 @@ from producers.config import load
 from producers.planning.search import carry_over
 from producers.slurm.attached import attach
 from producers.source.provenance import describe
-from producers.source.snapshot import Snapshot, freeze
+from producers.source.snapshot import Snapshot, edited_since, freeze
 from producers.submission import Done, Say, Submission
 from producers.submitting.matching import match
 from producers.submitting.start import check_source, enter, reach_cluster, store
@@ -138,7 +138,18 @@ def resume(run: RunDir, submission: Submission, say: Say, *, resnapshot: bool) -
     except OSError as error:
         raise MachineFault(f"Cannot write {run.path}: {error}. Mend that and resume again.") from None
     say(f"Resuming: {news}.")
+    if not resnapshot and revision.to_run():
+        _tell_of_edits(view, revision.submission, say)
     return resumed
+
+
+def _tell_of_edits(view: RunView, submission: Submission, say: Say) -> None:
+    """Whoever has just mended the script expects the mended one to run."""
+    source = Path(submission.plan.source)
+    configs = {os.path.realpath(path) for path in (submission.config_path, view.info.get("config")) if path}
+    if edited := [path for path in edited_since(view.run.src, source) if os.path.realpath(path) not in configs]:
+        named = ", ".join(str(path.relative_to(source)) for path in edited[:3]) + ", ..." * (len(edited) > 3)
+        say(f"Jobs keep the frozen source, without your edits to {named}. To use them, resume with --resnapshot.")
 
 
 def _surroundings(run: RunDir) -> set[tuple[str, str]]:

@@ -159,3 +159,5 @@ def sum_up(view: RunView, *, table: bool = True) -> None:
         say(f"Errors: {short_path(run.error_file)}")
     if not all(state.is_good for state in counts):
         say(f"To run the rest: labq resume {short_path(run.path, quoted=True)}")
+        if causes and view.plan.frozen:
+            say("If you mend the code first, add --resnapshot.")

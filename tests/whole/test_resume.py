@@ -70,9 +70,10 @@ def test_a_mended_pattern_is_read_from_the_stored_logs_and_frees_the_next_stage(
 def test_the_frozen_source_is_kept_unless_asked_and_the_table_says_which_ran(lab):
     sweep = Steered(lab, [1, 2])
     lab.write("job.py", (lab.dir / "job.py").read_text() + "open('made-' + name, 'w'); assert name == '1'")
-    lab.labq("grid", "sweep.yaml", code=1)
+    assert "add --resnapshot" in lab.labq("grid", "sweep.yaml", code=1).stderr
     Steered(lab, [1, 2])
-    lab.labq("resume", "0", code=1)
+    lab.write("sweep.yaml", (lab.dir / "sweep.yaml").read_text() + "retries: 0")
+    assert "without your edits to job.py. " in lab.labq("resume", "0", code=1).stderr
     lab.labq("resume", "0", "--resnapshot")
     old, new = (row["source"] for row in lab.results())
     assert old != new
