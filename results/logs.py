@@ -22,7 +22,13 @@ _CURSOR_UP = re.compile(rb"\x1b\[[0-9]*[AF]")
 _RANK = re.compile(r"^\[rank[0-9]+\]: ?")
 _FRAME = re.compile(r'\s+File ".*", line [0-9]+|╰─+╯')  # the second closes a traceback drawn by rich
 _EXCEPTION = re.compile(r"[A-Za-z_][\w.<>]*(?::|$)")
-_USAGE_ERROR = re.compile(r"[^\s:][^:]*: error: ")
+_USAGE_ERROR = re.compile(r"[^\s:][^:]*: error: |error: [A-Za-z]")  # LightningCLI's parser names no program
+# Hydra explains a bad override with no traceback, and then signs off.
+_HYDRA_ERROR = re.compile(
+    r"Could not (override|append|delete|find)|In '[^']*': |Error (parsing|merging|locating|in call)|You must specify"
+    r"|Cannot find primary|LexerNoViableAlt|(mismatched|extraneous) input|no viable alternative|missing \w+ at"
+)
+_HYDRA_END = "Set the environment variable HYDRA_FULL_ERROR=1"
 
 
 def last_lines(path: Path, count: int) -> list[str]:
@@ -42,8 +48,8 @@ def tail(path: Path, lines: int = 20) -> str:
 
 
 def last_error(path: Path) -> str | None:
-    """The exception line of the log's last traceback, or the complaint of an argument parser."""
-    found = None
+    """The exception line of the log's last traceback, or the complaint of an argument parser or of Hydra."""
+    found = by_hydra = None
     in_traceback = is_ignored = False
     for line in last_lines(path, 400):
         line = _RANK.sub("", line)
@@ -58,6 +64,10 @@ def last_error(path: Path) -> str | None:
             in_traceback = is_ignored = False
         elif _USAGE_ERROR.match(line) or line.startswith("labq.errors."):  # a Trainer's comes without a traceback
             found = line
+        elif _HYDRA_ERROR.match(line):
+            by_hydra, in_traceback = line, False
+        elif line.startswith(_HYDRA_END):
+            found = found or by_hydra
         elif line[:1].strip():
             in_traceback = False
     return found and shorten(found, 300)

@@ -80,3 +80,30 @@ def test_the_error_of_a_rank_wins_over_that_of_its_launcher(log):
 def test_the_last_error_is_bounded(log):
     assert len(last_error(log(f"{FRAME}ValueError: {'x' * 5000}\n"))) <= 300
     assert last_error(log(f"{FRAME}ValueError: {'x' * 500_000}\n")).startswith("ValueError: xxx")
+
+
+@pytest.mark.parametrize(
+    ("said", "expected"),
+    [
+        (
+            "Could not override 'lrr'.\nTo append to your config use +lrr=1\n    full_key: lrr",
+            "Could not override 'lrr'.",
+        ),
+        (
+            "In 'config': Could not find 'optim/sdg'\n\nAvailable options in 'optim':\n\tsgd",
+            "In 'config': Could not find 'optim/sdg'",
+        ),
+        (f"Error executing job with overrides: []\n{FRAME}KeyError: 3\nCould not find it", "KeyError: 3"),
+    ],
+)
+def test_hydras_complaint_is_the_last_error_though_it_has_no_traceback(log, said, expected):
+    end = "\n\nSet the environment variable HYDRA_FULL_ERROR=1 for a complete stack trace.\n"
+    assert last_error(log(said + end)) == expected
+
+
+def test_lightning_clis_complaint_is_an_error_and_what_only_resembles_one_is_not(log):
+    assert (
+        last_error(log("usage: cli.py\nerror: unrecognized arguments: --lrr\n"))
+        == "error: unrecognized arguments: --lrr"
+    )
+    assert last_error(log("Could not find a checkpoint, so starting anew\nerror: 0.25\n")) is None
