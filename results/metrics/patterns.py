@@ -68,7 +68,10 @@ class Pattern:
 
     @classmethod
     def of_text(cls, text: str) -> Pattern:
-        """Literal text around `{}`. A space stands for any run of spaces and tabs, as columns are often padded."""
+        """Literal text around `{}`. A space stands for any run of spaces and tabs, as columns are often padded.
+
+        The one before the number also stands for the bar between a table's cells.
+        """
         before, _, after = text.strip(" \t").partition("{}")
         words = before.split()
         if words:
@@ -76,7 +79,7 @@ class Pattern:
             # `loss` is not the end of `val_loss` or `val/loss`. Looking behind after the word, not before it, lets
             # the search skip from one occurrence of the word to the next.
             alone = rf"(?<![A-Za-z0-9_]{head})(?<![A-Za-z0-9][-./]{head})" if words[0][0].isalnum() else ""
-            gap = r"[ \t]+" if before[-1] in " \t" else r"[ \t]*"
+            gap = r"[ \t|│┃]+" if before[-1] in " \t" else r"[ \t]*"
             opening = head + alone + _literal(before.strip()[len(words[0]) :]) + gap
             closing = _literal(after)
         else:
