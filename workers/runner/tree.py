@@ -86,16 +86,24 @@ def default_signals() -> None:
 def fork() -> int:
     """Fork the top process. In it, this returns 0 with all signals blocked, since the handlers are still ours."""
     signal.pthread_sigmask(signal.SIG_SETMASK, MORTAL)
+    wakeup = signal.set_wakeup_fd(-1)  # asked for now, since asyncio's hook makes a child forget it
     pid = os.fork()
     if pid:
+        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         return pid
-    nothing = os.open(os.devnull, os.O_RDONLY)
-    os.dup2(nothing, 0)
-    os.close(nothing)
-    os.setpgid(0, 0)  # so that a script's `kill 0` spares the runner
-    prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # for when the worker and the runner are killed together
-    os.close(signal.set_wakeup_fd(-1))
+    try:
+        nothing = os.open(os.devnull, os.O_RDONLY)
+        os.dup2(nothing, 0)
+        os.close(nothing)
+        os.setpgid(0, 0)  # so that a script's `kill 0` spares the runner
+        prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # for when the worker and the runner are killed together
+        os.close(wakeup)
+    except OSError as error:  # raised further, it would end this process as it ends a runner, with code 0
+        try:
+            os.write(2, f"labq: error: cannot set up the job's process: {error}\n".encode())
+        finally:
+            os._exit(127)
     return 0
 
 

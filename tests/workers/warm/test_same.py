@@ -222,6 +222,25 @@ def test_a_library_that_is_unsafe_to_fork_is_left_to_the_job(twins, library, why
     assert why in twins.ended.start_why
 
 
+def test_a_job_runs_though_a_library_forgets_the_wakeup_pipe_at_each_fork(twins):
+    """As asyncio does from Python 3.12 on, and torch imports that."""
+    twins.install("other.py", "import os, signal; os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))")
+    twins.write("job.py", "import os, other; print(sorted(os.listdir('/proc/self/fd')))")
+    assert twins.compare().log == "['0', '1', '2', '3']\n"
+    assert twins.ended.start_why == "preloaded other"
+
+
+def test_a_fork_that_cannot_be_made_into_a_job_is_no_success(twins):
+    twins.install(
+        "other.py", "import os; os.register_at_fork(after_in_child=lambda: setattr(os, 'devnull', '/no/null'))"
+    )
+    twins.write("job.py", "import other")
+    twins.see()
+    seen = twins.see()
+    assert (twins.ended.start, seen.code) == ("warm", 127)
+    assert "/no/null" in seen.log
+
+
 def test_an_environments_own_sitecustomize_runs_for_every_job(twins):
     twins.install("sitecustomize.py", "import os; JOB = os.environ.get('LABQ_OUT')")
     twins.write("job.py", "import sitecustomize; print(sitecustomize.JOB)")
