@@ -103,6 +103,9 @@ def test_a_released_checkpoint_resumes_to_the_weights_of_an_unbroken_training(tm
     resumed, unbroken = line(epochs=4, out=tmp_path / "out"), line(epochs=4, out=tmp_path / "fresh")
     resumed.fit(), unbroken.fit()
     assert begun == [3, 4, 1, 2, 3, 4]
+    torch.manual_seed(0)
+    if torch.dropout(torch.ones(16), 0.2, True).eq(0).nonzero().flatten().tolist() != [0, 3]:
+        pytest.skip("it resumed, but this build of torch draws other dropout masks than the one that made the sample")
     torch.testing.assert_close(resumed.model.state_dict(), unbroken.model.state_dict())
 
 
