@@ -21,7 +21,8 @@ TRAIN = """
     optimizer = torch.optim.Adam(model.parameters())
     if sys.argv[1:]:
         print("up"); time.sleep(600)
-    for batch in torch.utils.data.DataLoader(torch.randn(32, 8), batch_size=8, shuffle=True, num_workers=2):
+    loading = dict(batch_size=8, shuffle=True, num_workers=2, multiprocessing_context="fork")
+    for batch in torch.utils.data.DataLoader(torch.randn(32, 8), **loading):
         optimizer.zero_grad(); model(batch).pow(2).mean().backward(); optimizer.step()
     print(torch.get_num_threads(), torch._dynamo.config.disable, (torch.ones(500, 500) @ torch.ones(500)).sum())
     print(random.random(), numpy.random.rand(), os.environ.get("TORCHINDUCTOR_CACHE_DIR"))
