@@ -223,6 +223,8 @@ class Runner:
         launch = self.launch
         env = {
             "PYTHONUNBUFFERED": "1",
+            # Lightning jobs that start together in one folder would take the same lightning_logs/version_N.
+            "PL_TRAINER_DEFAULT_ROOT_DIR": str(launch.out),
             **{name: value for name, value in launch.env.items() if name not in ("LABQ_SOURCE", "LABQ_FROZEN")},
             "PWD": str(launch.cwd),
             "PYTHONPATH": os.pathsep.join(filter(None, [str(RUNNER / "startup"), launch.env.get("PYTHONPATH")])),

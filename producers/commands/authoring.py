@@ -23,7 +23,8 @@ from producers.terminal.text import say
 def init(script: str, output: str) -> None:
     """Write a starter config for a Python script.
 
-    The script is read, not run. Its argparse flags become parameters.
+    The script is read, not run. Its argparse flags become parameters. Hydra,
+    LightningCLI and HfArgumentParser get the arguments that they need.
 
     \b
       labq init train.py
@@ -38,7 +39,10 @@ def init(script: str, output: str) -> None:
     except (SyntaxError, ValueError, RecursionError) as error:
         raise BadInput(f"{script} is not a Python script: {error}. Name one that is.") from None
     place = os.path.relpath(script)
-    text, todo = starter(tree, os.path.abspath(script) if place.startswith("..") else place)
+    try:
+        text, todo = starter(tree, os.path.abspath(script) if place.startswith("..") else place)
+    except RecursionError:
+        raise BadInput(f"{script} is nested too deeply to be read. Write its config by hand.") from None
     if output == "-":
         print(text, end="")
     else:

@@ -7,14 +7,17 @@ import json
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from labq.commands import BUILT_IN, escape
+from producers.config.frameworks import OWN_FOLDER, Framework, framework_of
 from producers.config.reader import type_scalar
 
 _SEED = re.compile(r"(random_|manual_)?seed")
-_OUT = re.compile(r"out|(out|output|save|log|work|exp|run|results?|checkpoint|ckpt)_?(dir|root|folder)|output")
+_OUT = re.compile(
+    r"out|(out|output|save|log|work|exp|run|results?|checkpoint|ckpt|default_root)_?(dir|root|folder)|output"
+)
 _RATE = re.compile(r"(base_)?lr|learning_rate")
 _SCORES, _LOSSES = r"acc|accuracy|f1|auc|score|map|iou|reward", r"loss|error|mse|rmse|mae|ppl|perplexity"
 _LABEL = re.compile(
@@ -40,49 +43,137 @@ class Option:
         return f"{self.flag} {{{placeholder}}}" if self.flag.startswith("-") else f"{{{placeholder}}}"
 
 
+@dataclass
+class _Draft:
+    """The parts of a config that say how the script is called. `grid` and `params` hold lines."""
+
+    words: list[str]
+    args_style: str | None = None
+    grid: list[str] = field(default_factory=list)
+    params: list[str] = field(default_factory=list)
+    has_seed: bool = False
+    unused: list[str] = field(default_factory=list)
+    todo: list[str] = field(default_factory=list)
+
+    def fix(self, key: str, value: Any, remark: str = "") -> None:
+        self.params.append(f"  {key}: {_spell(value)}{remark}")
+        self.todo += [f"Give `params.{key}` a value: the script needs one."] * (value == _FILL_IN)
+
+
 def starter(tree: ast.AST, script: str) -> tuple[str, list[str]]:
     """The config's text, and what its user has still to do."""
-    options = list({option.name: option for option in _options(tree)}.values())
-    words, grid, params, unused, todo = ["python", shlex.quote(escape(script))], [], [], [], []
-    has_seed = has_out = False
-    for option in options:
-        key = f"{option.name}_value" if option.name in BUILT_IN else option.name
-        if option.is_switch:
-            unused.append(option.flag)
-        elif _SEED.fullmatch(option.name) and not has_seed:
-            words.append(option.word("seed"))
-            has_seed = True
-        elif _OUT.fullmatch(option.name) and not has_out:
-            words.append(option.word("out"))
-            has_out = True
-        elif _RATE.fullmatch(option.name) and isinstance(option.default, float) and option.default > 0:
-            words.append(option.word(key))
-            grid.append(f"  {key}: [{', '.join(f'{option.default * by:.3g}' for by in (0.3, 1, 3))}]")
-        elif option.is_required or isinstance(option.default, (int, float, str)):
-            value = option.default if option.default is not None else next(iter(option.choices), _FILL_IN)
-            hint = f"  # or {', '.join(_spell(each) for each in option.choices if each != value)}"
-            words.append(option.word(key))
-            params.append(f"  {key}: {_spell(value)}{hint * (1 < len(option.choices) < 10)}")
-            todo += [f"Give `params.{key}` a value: the script needs one."] * (value == _FILL_IN)
-        else:
-            unused.append(option.flag)
-    lines = [f"command: {_spell(' '.join(words))}"]
-    lines += [f"# The script also takes {' '.join(unused)}"] if unused else []
+    framework = framework_of(ast.unparse(tree))
+    draft = _DRAFTS[framework](tree)
+    grid, params, todo = draft.grid, draft.params, draft.todo
+    lines = [f"command: {_spell(' '.join(['python', shlex.quote(escape(script)), *draft.words]))}"]
+    lines += [f"args_style: {draft.args_style}"] if draft.args_style else []
+    lines += [f"# The script also takes {' '.join(draft.unused)}"] if draft.unused else []
     lines += ["", "grid:  # every combination is run", *grid] if grid else ["", "# grid:", "#   lr: [1e-3, 1e-2]"]
     lines += ["params:  # fixed; to sweep one, move it to `grid` and list its values", *params] if params else []
-    lines += ["seeds: [1, 2, 3]"] * has_seed
-    if not options:
-        todo.append("It has no argparse flags. Add its arguments to `command`, as in --lr {lr}.")
-    if label := _printed_metric(tree):
-        name = re.sub(r"\W+", "_", label[0].lower()).strip("_")
-        goal = "minimize" if re.fullmatch(_LOSSES, label[1], re.I) else "maximize"
-        lines += ["", "metrics:  # text around a number in the output", f"  {name}: {json.dumps(label[0] + '{}')}"]
-        lines.append(f"{goal}: {name}")
+    lines += ["seeds: [1, 2, 3]"] * draft.has_seed
+    if metric := _metric(tree, framework):
+        name, source = metric
+        goal = "minimize" if re.search(rf"(^|_)({_LOSSES})$", name) else "maximize"
+        remark = "  # text around a number in the output" * source.startswith('"')
+        lines += ["", f"metrics:{remark}", f"  {name}: {source}", f"{goal}: {name}"]
     else:
         lines += ["", "# metrics:  # text around a number in the output", '#   accuracy: "accuracy: {}"']
         lines.append("# maximize: accuracy")
         todo.append("Under `metrics`, say which printed numbers to collect. Those given to labq.log need no entry.")
     return "\n".join([*lines, "", "# resources: {gpus: 1}", "# timeout: 2h", ""]), todo
+
+
+def _argparse(tree: ast.AST) -> _Draft:
+    options = list({option.name: option for option in _options(tree)}.values())
+    draft, has_out = _Draft([]), False
+    for option in options:
+        key = f"{option.name}_value" if option.name in BUILT_IN else option.name
+        if option.is_switch:
+            draft.unused.append(option.flag)
+        elif _SEED.fullmatch(option.name) and not draft.has_seed:
+            draft.words.append(option.word("seed"))
+            draft.has_seed = True
+        elif _OUT.fullmatch(option.name) and not has_out:
+            draft.words.append(option.word("out"))
+            has_out = True
+        elif _RATE.fullmatch(option.name) and isinstance(option.default, float) and option.default > 0:
+            draft.words.append(option.word(key))
+            draft.grid.append(f"  {key}: [{', '.join(f'{option.default * by:.3g}' for by in (0.3, 1, 3))}]")
+        elif option.is_required or isinstance(option.default, (int, float, str)):
+            value = option.default if option.default is not None else next(iter(option.choices), _FILL_IN)
+            hint = f"  # or {', '.join(_spell(each) for each in option.choices if each != value)}"
+            draft.words.append(option.word(key))
+            draft.fix(key, value, hint * (1 < len(option.choices) < 10))
+        else:
+            draft.unused.append(option.flag)
+    if not options:
+        draft.todo.append("It has no argparse flags. Add its arguments to `command`, as in --lr {lr}.")
+    return draft
+
+
+def _hydra(tree: ast.AST) -> _Draft:
+    draft = _Draft(["{args}", OWN_FOLDER[Framework.HYDRA]], "hydra")
+    draft.has_seed = bool(re.search(r"(?<![\w.])(cfg|conf|config)\.seed\b", ast.unparse(tree)))
+    draft.todo.append("Under `grid`, list Hydra's keys or groups, as in `optim.lr: [1e-3, 1e-2]`.")
+    return draft
+
+
+def _lightning_cli(tree: ast.AST) -> _Draft:
+    has_verbs = not any(_given(call).get("run") is False for call in _calls(tree, "LightningCLI"))
+    words = [*["fit"] * has_verbs, "--seed_everything {seed}", OWN_FOLDER[Framework.LIGHTNING_CLI]]
+    todo = "Add the other arguments to `command`, as in --config base.yaml --model.lr {lr}."
+    return _Draft(words, has_seed=True, todo=[todo])
+
+
+def _hugging_face(tree: ast.AST) -> _Draft:
+    # With `equals`, a parameter that is false is passed as such, and so overrides a default of true.
+    draft = _Draft(["{args}", "--output_dir {out}"], "equals", ["  learning_rate: [2e-5, 5e-5, 1e-4]"], has_seed=True)
+    for name in _required_fields(tree):
+        draft.fix(name, _FILL_IN)
+    for name, value in {"do_train": True, "do_eval": True, "eval_strategy": "epoch"}.items():
+        draft.fix(name, value)
+    return draft
+
+
+_DRAFTS = {
+    None: _argparse,
+    Framework.HYDRA: _hydra,
+    Framework.LIGHTNING_CLI: _lightning_cli,
+    Framework.HUGGING_FACE: _hugging_face,
+}
+
+
+def _required_fields(tree: ast.AST) -> Iterator[str]:
+    """Those without a default, of the dataclasses that the script gives to its HfArgumentParser."""
+    parsed = {getattr(node, "id", None) for call in _calls(tree, "HfArgumentParser") for node in ast.walk(call)}
+    classes = (node for node in ast.walk(tree) if isinstance(node, ast.ClassDef) and node.name in parsed)
+    for line in (line for each in classes for line in each.body):
+        if isinstance(line, ast.AnnAssign) and isinstance(line.target, ast.Name):
+            made = _calls(line, "field")
+            if line.value is None or (made and not {"default", "default_factory"} & _given(made[0]).keys()):
+                yield line.target.id
+
+
+def _metric(tree: ast.AST, framework: Framework | None) -> tuple[str, str] | None:
+    """The likeliest metric's name, and where the config is to look for it."""
+    if framework is Framework.HUGGING_FACE:
+        return "eval_loss", json.dumps("'eval_loss': {}")
+    if label := _printed_metric(tree):
+        return _as_name(label[0]), json.dumps(label[0] + "{}")
+    # Lightning's bar is drawn by rich as `name: 0.5`, which may wrap, or by tqdm as `name=0.5`.
+    shown = (_literal(call.args[0]) for call in _calls(tree, "log") if call.args and _given(call).get("prog_bar"))
+    labels = [label for name in shown if isinstance(name, str) and (label := _LABEL.fullmatch(name))]
+    if label := _likeliest(labels):
+        return _as_name(label[0]), rf"{{regex: '\b{label[0]}[:=]\s*(\S+)'}}"
+    return None
+
+
+def _as_name(label: str) -> str:
+    return re.sub(r"\W+", "_", label.lower()).strip("_")
+
+
+def _given(call: ast.Call) -> dict[str | None, Any]:
+    return {keyword.arg: _literal(keyword.value) for keyword in call.keywords}
 
 
 def _calls(tree: ast.AST, *names: str) -> list[ast.Call]:
@@ -103,7 +194,7 @@ def _options(tree: ast.AST) -> Iterator[Option]:
         flags = [flag for flag in map(_literal, call.args) if isinstance(flag, str) and re.fullmatch(r"[\w.-]+", flag)]
         if not flags or not flags[0].strip("-"):
             continue
-        given = {keyword.arg: _literal(keyword.value) for keyword in call.keywords}
+        given = _given(call)
         is_positional = not flags[0].startswith("-")
         is_required = given.get("nargs") not in ("?", "*") and "default" not in given if is_positional else False
         is_plain = given.get("action", "store") == "store" and given.get("nargs", "?") in ("?", "+", 1)
@@ -123,7 +214,7 @@ def _looks_like_flag(default: Any) -> bool:
 
 
 def _printed_metric(tree: ast.AST) -> re.Match[str] | None:
-    """The text before the likeliest metric that the script prints: a score before a loss, and the last one."""
+    """The text before the likeliest metric that the script prints."""
     before: list[str] = []
     for call in _calls(tree, "print", "info"):
         for argument in call.args:
@@ -133,7 +224,11 @@ def _printed_metric(tree: ast.AST) -> re.Match[str] | None:
                     is_followed = isinstance(argument, ast.JoinedStr) and node in argument.values[:-1]
                     before += parts[:-1] + [parts[-1]] * is_followed
                     before += [f"{node.value} "] * (node in call.args[:-1] and len(parts) == 1)
-    labels = list(filter(None, map(_LABEL.search, before)))
+    return _likeliest(list(filter(None, map(_LABEL.search, before))))
+
+
+def _likeliest(labels: Sequence[re.Match[str]]) -> re.Match[str] | None:
+    """A score before a loss, and the last one."""
     scores = [label for label in labels if re.fullmatch(_SCORES, label[1], re.I)]
     return next(reversed(scores or labels), None)
 

@@ -9,14 +9,16 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from labq.commands import Places, render_argv, render_kwargs
-from labq.spec import Job, Plan
+from labq.spec import Job, Plan, Stage
 from producers.config.document import Key, clip, nearest
+from producers.config.frameworks import framework_advice, framework_of
 from producers.planning.modules import check_module
 from producers.planning.project import Project
 
 MAX_ARGUMENT_BYTES = 128 * 1024 - 1  # Linux's limit
 
 _SAMPLED_JOBS = 500
+_SCRIPT_BYTES = 1 << 18  # how much of a script is read
 _LATER = "/\0"  # stands for paths that exist only once the run does
 _INTERPRETER = re.compile(r"(python|pypy)[0-9.]*|(ba|z|da)?sh|Rscript|julia|perl|ruby|node")
 _SCRIPT_SUFFIXES = (".py", ".sh", ".R", ".jl", ".ipynb")
@@ -42,6 +44,7 @@ def check_stage(project: Project, plan: Plan, jobs: Sequence[Job], stage_key: Ke
             check_module(project, checker.key, target, is_function=False)
         elif kind == "script":
             checker.check_file(target)
+            checker.check_framework(target, stage, has_many_jobs=len(jobs) > 1 or bool(plan.search))
     arguments = dict.fromkeys(argument for argv in commands for argument in argv[1:])
     if any(len(os.fsencode(argument)) > MAX_ARGUMENT_BYTES for argument in arguments):
         message = "an argument is over 128 KiB, which Linux cannot pass. Use a file, a `template` or a `function`."
@@ -95,6 +98,15 @@ class _Checker:
         near = nearest(path.name, os.listdir(path.parent)) if os.access(f"{path.parent}/.", os.R_OK) else None
         advice = f"Did you mean `{Path(spelt).with_name(near)}`?" if near else "Commands are relative to `source`."
         raise self._error(f"there is no file {clip(spelt)} in {self._project.source}. {advice}")
+
+    def check_framework(self, script: str, stage: Stage, *, has_many_jobs: bool) -> None:
+        path = self._project.source / script
+        if not script.endswith(".py") or not os.path.isfile(path) or not os.access(path, os.R_OK):
+            return
+        with open(path, "rb") as file:
+            framework = framework_of(file.read(_SCRIPT_BYTES).decode(errors="replace"))
+        for line in framework_advice(framework, stage.command or (), stage.args_style, has_many_jobs=has_many_jobs):
+            self._project.note(self.key, line)
 
     def check_arguments(self, arguments: Iterable[str]) -> None:
         """Any argument may name a file, or may not; only one that would be found from elsewhere is a mistake."""

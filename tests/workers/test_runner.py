@@ -67,6 +67,12 @@ def test_arguments_and_variables_arrive_untouched(bench):
     assert (seen["LABQ_ATTEMPT"], seen["PWD"]) == ("2", str(bench.src))
 
 
+def test_lightning_is_sent_to_the_jobs_own_folder_unless_the_user_chose_one(bench):
+    name = "PL_TRAINER_DEFAULT_ROOT_DIR"
+    assert bench.output(argv=["printenv", name]).strip() == str(bench.job.out)
+    assert bench.output(argv=["printenv", name], env={name: "mine"}).strip() == "mine"
+
+
 def test_a_job_starts_with_no_input_no_stray_files_and_default_signals(bench):
     script = "cat; pwd -P; ls /proc/$$/fd; exec grep -E '^Sig(Blk|Ign)' /proc/self/status"
     lines = bench.output(argv=["bash", "-c", script]).splitlines()

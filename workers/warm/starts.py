@@ -35,7 +35,7 @@ PER_JOB = frozenset(
     | {"CUDA_VISIBLE_DEVICES", "EGL_VISIBLE_DEVICES", "MUJOCO_EGL_DEVICE_ID", "EGL_DEVICE_ID"}
     | {"RANK", "LOCAL_RANK", "ROLE_RANK", "GROUP_RANK", "MASTER_ADDR", "MASTER_PORT", "PET_MASTER_PORT"}
     | {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"}
-    | {"WANDB_SWEEP_PARAM_PATH", "WANDB_DIR"}
+    | {"WANDB_SWEEP_PARAM_PATH", "WANDB_DIR", "PL_TRAINER_DEFAULT_ROOT_DIR"}
 )
 _CALL_MODULES = ["json", "signal", "collections.abc", "functools", "types"]  # what runner/call.py begins with
 

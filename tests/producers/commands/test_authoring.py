@@ -64,6 +64,58 @@ def test_init_finds_the_printed_metric(source, metrics, goal):
     assert next((key for key in ("maximize", "minimize") if key in config), None) == goal
 
 
+HUGGING_FACE = """
+@dataclass
+class Own:
+    model: str = field(metadata={"help": "which"})
+    data: str
+    length: int = field(default=16)
+    cache: str = None
+class Other:
+    unrelated: int
+HfArgumentParser((Own, TrainingArguments))
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (
+            "@hydra.main(config_path='conf')\ndef main(cfg): seed(cfg.seed)",
+            {"command": "python t.py {args} hydra.run.dir={out}", "args_style": "hydra", "seeds": [1, 2, 3]},
+        ),
+        ("LightningCLI(Net)", {"command": "python t.py fit --seed_everything {seed} --trainer.default_root_dir {out}"}),
+        (
+            "LightningCLI(run=False)",
+            {"command": "python t.py --seed_everything {seed} --trainer.default_root_dir {out}"},
+        ),
+        ("p.add_argument('--default_root_dir')", {"command": "python t.py --default_root_dir {out}"}),
+        (
+            "self.log('val/acc', a, prog_bar=True); self.log('loss', b, prog_bar=True); self.log('f1', c)",
+            {"metrics": {"val_acc": {"regex": r"\bval/acc[:=]\s*(\S+)"}}, "maximize": "val_acc"},
+        ),
+        (
+            HUGGING_FACE,
+            {
+                "command": "python t.py {args} --output_dir {out}",
+                "params": {
+                    "model": "FILL_IN",
+                    "data": "FILL_IN",
+                    "do_train": True,
+                    "do_eval": True,
+                    "eval_strategy": "epoch",
+                },
+                "minimize": "eval_loss",
+            },
+        ),
+    ],
+    ids=["hydra", "cli", "cli without verbs", "lightning's folder", "lightning's bar", "hugging face"],
+)
+def test_init_calls_a_frameworks_script_as_the_framework_wants(source, expected):
+    config = yaml.safe_load(starter(ast.parse(source), "t.py")[0])
+    assert {key: config.get(key) for key in expected} == expected
+
+
 def test_init_says_what_is_left_to_fill_in():
     assert "`params.data`" in starter(ast.parse("p.add_argument('--data', required=True)"), "t.py")[1][0]
     assert "no argparse flags" in starter(ast.parse(""), "t.py")[1][0]
