@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy
 import psutil
 
-from broker.ledger import Ledger, Ticket, Verdict
+from broker.ledger import Ledger
+from broker.records import Ticket, Verdict
 from labq.recording.frames import decode_frame, encode_frame
 from labq.spec import MAIN_STAGE, Outcome
 from labq.states import State

@@ -5,7 +5,8 @@ import threading
 import time
 
 from broker.hosts import Card, Host
-from broker.ledger import PRIORITIES, Ledger, Ticket, Verdict, list_name
+from broker.ledger import PRIORITIES, Ledger, list_name
+from broker.records import Ticket, Verdict
 from labq.spec import Outcome
 from labq.states import State
 from results.metrics.scoring import definitions_of

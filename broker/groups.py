@@ -6,7 +6,8 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from broker.ledger import Ledger, Ticket
+from broker.ledger import Ledger
+from broker.records import Ticket
 from labq.spec import Json, Resources
 
 

@@ -86,16 +86,21 @@ def render_kwargs(plan: Plan, job: Job) -> dict[str, Any]:
     return {name: value.data for name, value in _values(plan, job).items()}
 
 
-def render_config(plan: Plan, job: Job) -> tuple[str, str] | None:
-    """The suffix and the text of the job's `{config}` file, if its stage has a template."""
+def render_env(plan: Plan, places: Places) -> dict[str, str]:
+    """The variables that differ from job to job."""
+    return wandb_agent.variables(plan, places.config, places.out)
+
+
+def render_files(plan: Plan, job: Job, places: Places) -> dict[str, str]:
+    """The text of each file to write before the job starts, by its path: `{config}`, if its stage has a template."""
     template = plan.stages[job.stage].template
     if template is None:
-        return None
+        return {}
     values = _values(plan, job)
     spell = _json if template["suffix"].lower() == ".json" else _yaml
     parts = list(template["parts"])
     parts[1::2] = [spell(values[name].data) for name in parts[1::2]]
-    return template["suffix"], "".join(parts)
+    return {places.config: "".join(parts), **wandb_agent.files(plan, job, places.config)}
 
 
 def _values(plan: Plan, job: Job) -> dict[str, Value]:

@@ -8,10 +8,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
-from labq.files import write_text
 from labq.spec import MAIN_STAGE, Job, Json, Plan
 
 STYLE = "wandb"
@@ -72,9 +70,10 @@ def expand(macro: str, plan: Plan, job: Job, config_file: str) -> list[str]:
     return [_json_file(config_file) if macro == JSON_FILE else json.dumps(config)]
 
 
-def write_json_file(plan: Plan, job: Job, config_file: str) -> None:
-    if is_sweep(plan) and JSON_FILE in (plan.stages[job.stage].command or ()):
-        write_text(Path(_json_file(config_file)), json.dumps(config_of(plan, job)))
+def files(plan: Plan, job: Job, config_file: str) -> dict[str, str]:
+    """What one job needs beside its `{config}`, by path."""
+    is_named = is_sweep(plan) and JSON_FILE in (plan.stages[job.stage].command or ())
+    return {_json_file(config_file): json.dumps(config_of(plan, job))} if is_named else {}
 
 
 def variables(plan: Plan, config_file: str, out: str) -> dict[str, str]:

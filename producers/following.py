@@ -9,7 +9,8 @@ from pathlib import Path
 
 from broker import cluster, ondemand, settings
 from broker.hosts import Host, obstacle, settle
-from broker.ledger import Ledger, Standing
+from broker.ledger import Ledger
+from broker.records import Standing
 from labq.errors import MachineFault, NoBroker
 from labq.spec import Outcome, Resources
 from labq.states import State

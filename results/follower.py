@@ -9,7 +9,8 @@ import time
 from contextlib import suppress
 
 from broker import cluster, settings
-from broker.ledger import Ledger, RunEntry, Standing
+from broker.ledger import Ledger
+from broker.records import RunEntry, Standing
 from labq.errors import LabqError, NoBroker
 from labq.spec import Outcome
 from results import outputs

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
-from broker.ledger import Ledger, Standing
+from broker.ledger import Ledger
+from broker.records import Standing
 from labq.errors import NoBroker
 from labq.spec import UNSTARTED, Job, Outcome
 from labq.states import State

@@ -14,17 +14,17 @@ from pathlib import Path
 
 from broker.groups import Meeting
 from broker.hosts import Booking
-from broker.ledger import RunEntry, Ticket, Verdict
-from labq import wandb_agent
-from labq.commands import render_argv, render_config, render_kwargs, starts_own_ranks
+from broker.records import RunEntry, Ticket, Verdict
+from labq.commands import render_argv, render_env, render_files, render_kwargs, starts_own_ranks
 from labq.errors import BadInput
 from labq.files import write_text
 from labq.spec import Job, Outcome
 from results.metrics.scoring import note_files_before
 from results.rundir import RunDir, write_outcome
+from workers.endings import Ending, Exit
 from workers.environment import job_environment
 from workers.groups import Leader, Member, Party
-from workers.launch import Ending, Exit, Launch
+from workers.launch import Launch
 from workers.ranks import Ranks, decisive
 from workers.rendezvous import Endpoint, advertised, loopback, network_defaults, rank_variables, reserve_port
 from workers.verdict import judge
@@ -116,9 +116,8 @@ class Attempt:
         if self._dir.last_attempt() > self.ticket.attempt:  # this worker stood still for a lease after its claim
             raise FileExistsError
         attempt, places = self._dir.begin_attempt(self.ticket.attempt), self._run.places(plan, job)
-        if config := render_config(plan, job):
-            write_text(Path(places.config), config[1])
-        wandb_agent.write_json_file(plan, job, places.config)
+        for path, text in render_files(plan, job, places).items():
+            write_text(Path(path), text)
         note_files_before(plan.stages[job.stage], attempt, Path(places.out))
 
     def _launch(self, booking: Booking) -> Launch:
@@ -131,8 +130,7 @@ class Attempt:
             kwargs=render_kwargs(plan, job) if stage.function else {},
             params=plan.data_of(job),
             cwd=workdir,
-            env=job_environment(self.entry.secrets, booking, str(workdir))
-            | wandb_agent.variables(plan, places.config, places.out),
+            env=job_environment(self.entry.secrets, booking) | render_env(plan, places),
             run_dir=run.path,
             job=self._dir,
             attempt=self.ticket.attempt,

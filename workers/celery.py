@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 import time
+import traceback
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -15,7 +16,8 @@ from celery.worker.control import inspect_command
 
 from broker import cluster
 from broker.app import make_app
-from broker.ledger import TASKS, VERSION, Ticket, Verdict
+from broker.ledger import TASKS, VERSION
+from broker.records import Ticket, Verdict
 from labq.errors import JobFailed, LabqError
 from labq.states import State
 from workers import checkup, hooks
@@ -58,6 +60,8 @@ def _size_up(sender: Any, **_: Any) -> None:
         app.labq_worker = worker = Worker(ledger.for_worker(), hooks.CeleryIntake(sender))
     except LabqError as error:
         _give_up(error)
+    except Exception:  # Celery would swallow it, and go on without a worker
+        sys.exit(traceback.format_exc())
     sender.concurrency = len(worker.gpus.cards) or worker.slots
     logger.setLevel(logging.INFO)  # what starts and ends is worth a line, at Celery's default level too
 

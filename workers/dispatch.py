@@ -16,15 +16,16 @@ from typing import TypeVar
 from broker import settings
 from broker.groups import Offer, Summons
 from broker.hosts import Booking, Host, settle
-from broker.ledger import PRIORITIES, Ledger, Replanned, RunEntry, Tick, Ticket, Verdict, fewer, list_name
+from broker.ledger import PRIORITIES, Ledger, fewer, list_name
+from broker.records import Replanned, RunEntry, Tick, Ticket, Verdict
 from labq.errors import NoBroker
 from labq.spec import Job, Outcome, Resources
 from labq.states import State
 from workers.admission import Admission, Declined, Unable
 from workers.allocation import allocate
 from workers.attempt import Attempt, refusal
+from workers.endings import Ending, Exit
 from workers.groups import Leader, Member
-from workers.launch import Ending, Exit
 from workers.packing import Kind
 from workers.warm.starts import STARTS
 
@@ -305,8 +306,7 @@ class Dispatcher:
         return settle(request, hosts)
 
     def _offer(self, booking: Booking) -> Offer:
-        cards = self._admission.host().cards
-        return Offer(self._name, booking.ranks, [card.index for card in cards if card.uuid in booking.cards])
+        return Offer(self._name, booking.ranks, booking.indexes)
 
     def _others(self, queue: str) -> list[Host]:
         read_at, hosts = self._peers

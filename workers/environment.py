@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 
 from broker import settings
 from broker.hosts import Booking
-from broker.ledger import Secrets
+from broker.records import Secrets
 
 # Whoever knows these can run code on every worker, or send mail as the lab.
 _NOT_INHERITED = (
@@ -25,7 +25,7 @@ _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 _EGL_DEVICE = ("EGL_VISIBLE_DEVICES", "MUJOCO_EGL_DEVICE_ID", "EGL_DEVICE_ID")
 
 
-def job_environment(secrets: Secrets, booking: Booking, workdir: str) -> dict[str, str]:
+def job_environment(secrets: Secrets, booking: Booking) -> dict[str, str]:
     inherited = os.environ if secrets.base_env is None else secrets.base_env
     egl = dict.fromkeys(_EGL_DEVICE, str(booking.indexes[0])) if booking.indexes else {}
     passwords = _passwords(secrets)
@@ -33,7 +33,7 @@ def job_environment(secrets: Secrets, booking: Booking, workdir: str) -> dict[st
     env = env | egl | secrets.env
     # torch takes MKL's number over OpenMP's, so a user who set either one has chosen for both.
     threads = next((env[name] for name in _THREADS if name in env), str(booking.threads))
-    return dict.fromkeys(_THREADS, threads) | env | {"CUDA_VISIBLE_DEVICES": ",".join(booking.cards), "PWD": workdir}
+    return dict.fromkeys(_THREADS, threads) | env | {"CUDA_VISIBLE_DEVICES": ",".join(booking.cards)}
 
 
 def _passwords(secrets: Secrets) -> set[str]:

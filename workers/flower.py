@@ -28,8 +28,8 @@ from tornado.ioloop import PeriodicCallback
 from tornado.options import options
 
 from broker import settings
-from broker.attempts import Fate, Task
 from broker.ledger import Ledger
+from broker.tasks import Fate, Task
 from labq.errors import BadInput, LabqError, NoBroker
 
 logger = logging.getLogger("labq.flower")

@@ -11,12 +11,13 @@ from typing import Protocol, TypeVar
 
 from broker.groups import GroupLedger, Meeting, Offer
 from broker.hosts import Host, obstacle
-from broker.ledger import Ledger, RunEntry, Ticket
+from broker.ledger import Ledger
+from broker.records import RunEntry, Ticket
 from labq.errors import NoBroker
 from labq.spec import Resources
 from workers.admission import DELAY_S, Declined
 from workers.allocation import allocate
-from workers.launch import Ending, Exit
+from workers.endings import Ending, Exit
 
 T = TypeVar("T")
 

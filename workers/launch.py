@@ -17,11 +17,11 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from results.rundir import JobDir
+from workers.endings import Ending, Exit
 from workers.survivors import end_survivors
 from workers.warm.parents import RUNNER
 from workers.warm.starts import MARK, STARTS, Start, runner_environment
@@ -60,36 +60,6 @@ class Launch:
     def private(self, name: str, suffix: str = "") -> Path:
         """A file of this rank's in the attempt's directory."""
         return self.job.attempt(self.attempt).path / f".{name}{self.rank or ''}{suffix}"
-
-
-class Ending(Enum):
-    """Why a job ended. Of several reasons, the first stands."""
-
-    EXITED = "exited"  # by itself, well or badly
-    STOPPED = "stopped"  # `Runner.stop` reached it before it had exited
-    HALTED = "halted"  # stopped, since another rank of its group had failed
-    TIMED_OUT = "timed_out"
-    SUPERSEDED = "superseded"  # a later attempt appeared, or the job's directory was unreadable for a lease
-    SIGNALLED = "signalled"  # the runner got SIGTERM, SIGINT or SIGHUP, as when the host shuts down
-    RESTART = "restart"  # a forked rank found that it must start cold
-    NOT_STARTED = "not_started"
-    RUNNER_DIED = "runner_died"
-    CARD_LOST = "card_lost"  # it failed, and its card no longer answers
-
-
-@dataclass(frozen=True)
-class Exit:
-    ending: Ending
-    code: int | None  # of the job's top process, if known; negative for a signal
-    error: str | None  # in plain words, for SUPERSEDED, SIGNALLED, NOT_STARTED and RUNNER_DIED
-    seconds: float
-    rank: int | None = None
-    start: str | None = None  # warm or cold
-    start_why: str | None = None
-
-    @property
-    def is_failure(self) -> bool:
-        return self.ending is not Ending.EXITED or self.code != 0
 
 
 class Runner:

@@ -1,7 +1,8 @@
-"""The host's memory, and what a job's processes use of the host."""
+"""The host's cores and memory, and what a job's processes use of the host."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,16 @@ from pathlib import Path
 import psutil
 
 _CGROUPS = Path("/sys/fs/cgroup")
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # a container's quota; "max" means none
+        quota, period = map(int, (_CGROUPS / "cpu.max").read_text().split())
+        cores = min(cores, max(1, quota // period))
+    with suppress(KeyError, ValueError):  # not every Slurm binds a job to its cores
+        cores = min(cores, int(os.environ["SLURM_CPUS_ON_NODE"]))
+    return cores
 
 
 def free_memory() -> int:

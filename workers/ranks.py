@@ -9,7 +9,8 @@ from dataclasses import replace
 
 from results.logs import last_error, tail
 from results.rundir import AttemptDir
-from workers.launch import Ending, Exit, Launch, Runner
+from workers.endings import Ending, Exit
+from workers.launch import Launch, Runner
 
 # What a rank says when it is another that died.
 _BYSTANDER = re.compile(

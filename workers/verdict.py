@@ -6,13 +6,13 @@ import re
 import signal
 from dataclasses import replace
 
-from broker.ledger import RunEntry, Verdict
+from broker.records import RunEntry, Verdict
 from labq.spec import AUTO, Job, Outcome
 from labq.states import State
 from results.logs import last_error
 from results.metrics.scoring import score
 from results.rundir import RunDir
-from workers.launch import Ending, Exit
+from workers.endings import Ending, Exit
 
 OUT_OF_GPU_MEMORY = "out of GPU memory"
 # As torch, CUDA's libraries, JAX and TensorFlow put it.

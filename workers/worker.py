@@ -10,7 +10,6 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Protocol
 
 from broker import settings
@@ -21,6 +20,7 @@ from labq.errors import NoBroker
 from workers.admission import Admission
 from workers.dispatch import Dispatcher
 from workers.gpus import Gpus
+from workers.machine import usable_cores
 from workers.rendezvous import advertised
 
 logger = logging.getLogger("labq.worker")
@@ -36,16 +36,6 @@ class Intake(Protocol):
     def add_queue(self, queue: str) -> None: ...
     def wake(self) -> None: ...
     def exit(self) -> None: ...
-
-
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):  # a container's quota; "max" means none
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores, max(1, quota // period))
-    with suppress(KeyError, ValueError):  # not every Slurm binds a job to its cores
-        cores = min(cores, int(os.environ["SLURM_CPUS_ON_NODE"]))
-    return cores
 
 
 class Worker:

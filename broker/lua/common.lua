@@ -108,7 +108,7 @@ local function task_id(run, name, attempt)
   return table.concat({id:sub(1, 8), id:sub(9, 12), id:sub(13, 16), id:sub(17, 20), id:sub(21, 32)}, '-')
 end
 
--- An attempt's arguments as Flower shows them. broker/attempts.py reads this back.
+-- An attempt's arguments as Flower shows them. broker/tasks.py reads this back.
 local function shown(run, name, attempt)
   local readable, spec = pcall(cjson.decode, call('HGET', run.key .. ':specs', name))
   local params = {}

@@ -153,7 +153,6 @@ def _see_through(view: RunView, detach: bool, echo: TextIO | None = None) -> Exi
     if detach:
         print(view.run.path)
         return ExitCode.OK
-    say(f"Run directory: {short_path(view.run.path)}")
-    code = Watcher(view, echo=echo).wait()
+    code = Watcher(view, echo=echo).wait(f"Run directory: {short_path(view.run.path)}")
     sum_up(view, table=not echo or any(outcome.metrics for outcome in view.outcomes.values()))
     return code

@@ -10,7 +10,8 @@ import click
 
 from broker import cluster
 from broker.hosts import Booking, Card, Host
-from broker.ledger import Ledger, RunEntry
+from broker.ledger import Ledger
+from broker.records import RunEntry
 from labq.spec import Json
 from producers.terminal.text import columns, say, screen_width, wrapped
 

@@ -14,7 +14,8 @@ from pathlib import Path
 import labq
 from broker import cluster, ondemand, settings
 from broker.health import redis_warnings
-from broker.ledger import Ledger, RunEntry, Secrets
+from broker.ledger import Ledger
+from broker.records import RunEntry, Secrets
 from labq.commands import render_argv
 from labq.errors import BadInput, MachineFault
 from labq.files import sharing, write_text

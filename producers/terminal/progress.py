@@ -56,11 +56,15 @@ class Watcher:
         self._summing: Summing | None = None
         self._causes: set[str | None] = set()
         self._said: set[str] = set()
-        self._bar = _Bar() if sys.stderr.isatty() and not echo else None
+        self._bar: _Bar | None = None
 
-    def wait(self) -> ExitCode:
-        """Follow the run to its end. Ctrl-C cancels it."""
+    def wait(self, greeting: str | None = None) -> ExitCode:
+        """Follow the run to its end. Ctrl-C cancels it, as soon as the user can have seen `greeting`."""
         try:
+            if greeting:
+                say(greeting)
+            if sys.stderr.isatty() and not self._stream:
+                self._bar = _Bar()
             self._follow()
         except KeyboardInterrupt:
             assert self._view.ledger

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from pathlib import Path
 
-from broker.ledger import RunEntry, Secrets, Ticket, Verdict
+from broker.records import RunEntry, Secrets, Ticket, Verdict
 from labq.spec import Job, Outcome, Plan, Policy, Stage
 from labq.states import State
 

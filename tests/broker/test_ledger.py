@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 from broker.hosts import Host
-from broker.ledger import WINDOW, Ledger, Replanned, Verdict
+from broker.ledger import WINDOW, Ledger
+from broker.records import Replanned, Verdict
 from labq.errors import NoBroker
 from labq.spec import Job
 from labq.states import TRANSITIONS, State

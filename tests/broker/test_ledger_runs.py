@@ -2,7 +2,7 @@
 
 import pytest
 
-from broker.ledger import Secrets, Verdict
+from broker.records import Secrets, Verdict
 from labq.errors import NoBroker
 from labq.spec import Outcome
 from labq.states import State

@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from broker.ledger import Verdict
+from broker.records import Verdict
 from labq.search import Search
 from labq.states import State
 from tests.broker.desk import Desk, job, numbered

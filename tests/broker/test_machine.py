@@ -14,7 +14,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 import broker.ledger
 from broker.groups import GroupLedger, Offer, Summons
 from broker.hosts import Host
-from broker.ledger import WINDOW, Ledger, Replanned, Ticket, Verdict
+from broker.ledger import WINDOW, Ledger
+from broker.records import Replanned, Ticket, Verdict
 from labq.spec import Outcome, Resources
 from labq.states import State
 from tests.broker.desk import Desk, job

@@ -17,7 +17,6 @@ PINNED = Path(__file__).with_name("public.txt")
 ROOT = Path(__file__).resolve().parents[2]
 
 _OURS = ("labq", "producers")
-_LAZY = {"labq": ["Trainer"]}  # left out of `__all__`, so that `import *` does not import torch
 _MODULES = ("labq", "labq.data", "labq.dist", "labq.errors", "labq.parallel", "producers")
 _HANDED_OUT = {"labq.Context", "producers.Run", "producers.Status"}  # labq alone makes these
 
@@ -33,7 +32,7 @@ def current():
 def _python():
     for name in _MODULES:
         module = import_module(name)
-        for member in (*module.__all__, *_LAZY.get(name, ())):
+        for member in module.__all__:
             yield from _describe(f"{name}.{member}", getattr(module, member))
 
 

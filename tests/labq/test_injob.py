@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from workers.launch import Ending
+from workers.endings import Ending
 
 SHOW_CONTEXT = "import json, labq; print(json.dumps(vars(labq.context()), default=str))"
 POLLS = """

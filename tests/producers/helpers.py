@@ -3,7 +3,7 @@ from textwrap import dedent
 
 import pytest
 
-from labq.commands import Places, render_argv, render_config, render_kwargs
+from labq.commands import Places, render_argv, render_files, render_kwargs
 from labq.errors import BadInput
 from producers.planning.kinds import plan_config
 
@@ -35,4 +35,4 @@ def keywords(submission):
 
 
 def config_files(submission):
-    return [render_config(submission.plan, job)[1] for job in submission.jobs]
+    return [render_files(submission.plan, job, places(job))["/config"] for job in submission.jobs]

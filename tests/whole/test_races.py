@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from broker.hosts import Booking
-from broker.ledger import RunEntry, Ticket, Verdict
+from broker.records import RunEntry, Ticket, Verdict
 from labq.spec import Job, Outcome, Plan, Stage
 from labq.states import State
 from results import outputs
@@ -20,7 +20,7 @@ from tests.jobs import Steered, states
 from tests.lab import read_csv
 from tests.waiting import wait_until
 from workers.attempt import Attempt
-from workers.launch import Ending
+from workers.endings import Ending
 
 JOBS = [Job("a", "id-a"), Job("b", "id-b")]
 

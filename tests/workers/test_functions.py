@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from workers.launch import Ending
+from workers.endings import Ending
 
 pytestmark = pytest.mark.usefixtures("either_start")
 

@@ -11,7 +11,8 @@ import psutil
 import pytest
 
 from tests.waiting import wait_until
-from workers.launch import Ending, Runner
+from workers.endings import Ending
+from workers.launch import Runner
 
 pytestmark = pytest.mark.usefixtures("either_start")
 

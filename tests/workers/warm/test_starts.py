@@ -7,7 +7,7 @@ import pytest
 
 from tests.lab import is_alive
 from tests.waiting import wait_until
-from workers.launch import Ending
+from workers.endings import Ending
 from workers.warm import starts
 from workers.warm.starts import STARTS
 

@@ -1,0 +1,36 @@
+"""How a job's processes ended, before anybody has judged whose fault that was."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+
+class Ending(Enum):
+    """Why a job ended. Of several reasons, the first stands."""
+
+    EXITED = "exited"  # by itself, well or badly
+    STOPPED = "stopped"  # `Runner.stop` reached it before it had exited
+    HALTED = "halted"  # stopped, since another rank of its group had failed
+    TIMED_OUT = "timed_out"
+    SUPERSEDED = "superseded"  # a later attempt appeared, or the job's directory was unreadable for a lease
+    SIGNALLED = "signalled"  # the runner got SIGTERM, SIGINT or SIGHUP, as when the host shuts down
+    RESTART = "restart"  # a forked rank found that it must start cold
+    NOT_STARTED = "not_started"
+    RUNNER_DIED = "runner_died"
+    CARD_LOST = "card_lost"  # it failed, and its card no longer answers
+
+
+@dataclass(frozen=True)
+class Exit:
+    ending: Ending
+    code: int | None  # of the job's top process, if known; negative for a signal
+    error: str | None  # in plain words, for SUPERSEDED, SIGNALLED, NOT_STARTED and RUNNER_DIED
+    seconds: float
+    rank: int | None = None
+    start: str | None = None  # warm or cold
+    start_why: str | None = None
+
+    @property
+    def is_failure(self) -> bool:
+        return self.ending is not Ending.EXITED or self.code != 0
