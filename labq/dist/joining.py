@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -30,8 +31,7 @@ def group() -> Iterator[Context]:
     join(os.environ.get("LABQ_BACKEND"), context().device)
     yield context()
     # Not after an exception: leaving may block, or fail the other ranks before this one has shown the cause.
-    if dist.is_initialized():
-        dist.destroy_process_group()
+    leave()
 
 
 def join(backend: str | None, device: str, *, init_method: str = "env://", rank: int = -1, size: int = -1) -> None:
@@ -45,3 +45,15 @@ def join(backend: str | None, device: str, *, init_method: str = "env://", rank:
     if on_gpu:
         torch.cuda.set_device(device)
     torch.distributed.init_process_group(backend, init_method=init_method, rank=rank, world_size=size)
+
+
+def leave() -> None:
+    """Private."""
+    import torch
+
+    if not torch.distributed.is_initialized():
+        return
+    if torch.__version__ < "2.4":  # torch compares these as versions
+        # It joins gloo's threads with the GIL held, and one may still need that to free the last collective's tensors.
+        time.sleep(0.2)
+    torch.distributed.destroy_process_group()

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from labq._children import Child, Ended, Link, dumps, ready, stop_all
-from labq.dist.joining import join
+from labq.dist.joining import join, leave
 from labq.errors import BadInput
 from labq.injob import context
 
@@ -99,6 +99,5 @@ def _rank(link: Link, call: Any, rank: int, size: int, backend: str, store: str)
     join(backend, device, init_method=store, rank=rank, size=size)
     torch.distributed.barrier()  # or a quick rank could leave while another is still connecting
     result = function(argument)
-    if torch.distributed.is_initialized():
-        torch.distributed.destroy_process_group()
+    leave()
     return result

@@ -121,7 +121,8 @@ def test_all_works_behind_a_guarded_broker_and_no_secret_gets_out(local, guard):
     for path in [*local.root.glob("*.log"), *local.root.glob("home/**/*"), *local.dir.glob("runs/**/*")]:
         seen[path] = path.read_text(errors="replace") if path.is_file() else ""
     assert [where for where, text in seen.items() if SECRET in text] == []
-    assert admin.acl_log() == []
+    # Redis 6.2 denies CLIENT as a whole, and redis-py does without.
+    assert [denial for denial in admin.acl_log() if denial["object"] != "client"] == []
 
 
 def test_a_wrong_password_or_an_unknown_authority_is_one_line(local):

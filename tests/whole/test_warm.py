@@ -1,6 +1,7 @@
 """Warm start through real workers."""
 
 import json
+from importlib.metadata import version
 
 from tests.lab import is_alive
 from tests.waiting import wait_until
@@ -53,7 +54,8 @@ def test_ranks_forked_from_one_parent_train_together(local):
         ("cold", {"grad": 1.0}),
         ("warm", {"grad": 1.0}),
     ]
-    assert "torch._dynamo" in records(local)[1]["start_why"].partition(";")[0]
+    lazy = "torch" if version("torch").startswith("2.0.") else "torch._dynamo"
+    assert lazy in records(local)[1]["start_why"].partition(";")[0]
 
 
 def test_a_group_that_must_start_cold_runs_again_at_no_cost(local):
