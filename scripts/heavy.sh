@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Install what only the heavy tests need: pdflatex, Chromium, PyBullet, and a Python 3.8 for jobs in an old environment.
+# Install what only the heavy tests need: pdflatex, Chromium, PyBullet, and Pythons older and newer than this one.
 source "$(dirname "$0")/common.sh"
 PATH=$VENV/bin:$PATH
 
@@ -33,6 +33,14 @@ if ! has_old_python; then
         "to one, or install micromamba, mamba or conda so that it can be fetched, or use make test."
     expose python3.8 "$TOOLS/python3.8/bin/python"
 fi
+
+# The oldest and the newest that labq itself is installed on.
+for version in 3.10 3.14; do
+    "python$version" -c 'import ensurepip' 2>/dev/null && continue
+    conda_install "$TOOLS/python$version" "python=$version" || die "the heavy tests need python$version on PATH." \
+        "Install it, or micromamba, mamba or conda so that it can be fetched, or use make test."
+    expose "python$version" "$TOOLS/python$version/bin/python"
+done
 
 if ! has systemd-analyze && can_use_apt; then
     apt_update

@@ -2,14 +2,17 @@
 
 import shutil
 import sys
-import sysconfig
+import zipfile
 from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 
 import psutil
 import pytest
+from packaging.requirements import Requirement
 
 from tests.jobs import Steered
+from tests.smtp import SmtpServer
 from tests.waiting import wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -46,21 +49,49 @@ def test_the_base_to_new_example_resumes_after_a_kill_without_repeating_a_job(lo
     assert "average" in printed
 
 
-def test_a_wheel_runs_a_sweep_from_a_folder_with_a_space_and_modules_named_like_ours(local):
-    checkout, venv = local.root / "checkout", local.root / "my env"
+def build_wheel(lab):
+    checkout = lab.root / "checkout"
     checkout.mkdir()
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, checkout)
     for name in ("labq", "broker", "workers", "producers", "results"):
         shutil.copytree(ROOT / name, checkout / name, ignore=shutil.ignore_patterns("__pycache__"))
-    local.run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", local.root, checkout)
+    lab.run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", lab.root, checkout)
     shutil.rmtree(checkout)
+    (wheel,) = lab.root.glob("*.whl")
+    return wheel
+
+
+def requirements(distribution):
+    """What pip installs for it when no extra is asked for."""
+    asked = map(Requirement, distribution.requires or ())
+    return [each for each in asked if not each.marker or each.marker.evaluate({"extra": ""})]
+
+
+def declared_by(wheel):
+    (info,) = (path for path in zipfile.Path(wheel).iterdir() if path.name.endswith(".dist-info"))
+    return requirements(metadata.PathDistribution(info))
+
+
+def link_dependencies(wheel, packages):
+    """Bring what the wheel declares over from this environment, and nothing that merely happens to be here."""
+    wanted, seen = declared_by(wheel), set()
+    while wanted:
+        distribution = metadata.distribution(wanted.pop().name)
+        if distribution.name not in seen:
+            seen.add(distribution.name)
+            wanted += requirements(distribution)
+            for top in {file.parts[0] for file in distribution.files} - {"..", "__pycache__"}:
+                with suppress(FileExistsError):  # a namespace that several share
+                    (packages / top).symlink_to(distribution.locate_file(top))
+
+
+def test_a_wheel_runs_a_sweep_from_a_folder_with_a_space_and_modules_named_like_ours(local):
+    wheel, venv = build_wheel(local), local.root / "my env"
     local.run(sys.executable, "-m", "venv", "--without-pip", venv)
-    (wheel,) = local.root.glob("*.whl")
     local.run(sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", "--no-deps", "--no-index", wheel)
-    # The dependencies come from this environment, and its editable labq does not: .pth files are not followed.
     (packages,) = venv.glob("lib/*/site-packages")
-    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    link_dependencies(wheel, packages)
 
     local.dir = local.dir.rename(local.root / "my project")
     Steered(local, [1, 2])
@@ -71,3 +102,56 @@ def test_a_wheel_runs_a_sweep_from_a_folder_with_a_space_and_modules_named_like_
         local.run(*command, "sweep.yaml")
         assert [row["score"] for row in local.results()] == ["7.0", "7.0"]
     assert str(packages) in (local.run_dir() / "jobs/x-1/log.txt").read_text()
+
+
+IMPORT_ALL = """
+    import importlib, pkgutil
+    for name in ("broker", "workers", "producers", "results"):
+        for module in pkgutil.walk_packages(importlib.import_module(name).__path__, name + "."):
+            if not module.name.endswith("__main__") and ".runner." not in module.name:
+                importlib.import_module(module.name)
+"""
+# Tornado stands in for torch as a preloaded library that imports asyncio.
+SCORE = """
+    import pickle, sys, tornado.ioloop
+    frame = pickle.load(open(f"data/dumps/{sys.argv[1]}-0.pkl", "rb"))
+    print("score:", 12 / (frame["seed"] - 1))
+"""
+
+
+@pytest.mark.heavy
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("version", ["3.10", "3.14"])
+def test_a_new_environment_of_the_oldest_and_the_newest_python_does_a_weeks_work(local, version):
+    wheel, venv = build_wheel(local), local.root / "env"
+    local.run(f"python{version}", "-m", "venv", venv)
+    local.env["PATH"] = f"{venv / 'bin'}:{local.env['PATH']}"
+    # Only jobs import torch, and it takes gigabytes.
+    light = [each for each in declared_by(wheel) if each.name != "torch"]
+    local.run("pip", "install", *light, timeout=600)
+    local.run("pip", "install", "--no-deps", wheel)
+    local.run("python", local.write("everything.py", IMPORT_ALL))
+
+    local.write("scenes.py", "def frames(seed, n_frames): return [{'seed': seed}] * n_frames")
+    local.labq(
+        "record", local.config("data.yaml", ds_dir="data", function="scenes.frames", n_chunks=3, n_frames_per_chunk=2)
+    )
+    local.write("job.py", SCORE)
+    work = {
+        "command": "python job.py {x}",
+        "metrics": {"score": "score: {}"},
+        "env": {"LABQ_PRELOAD": "tornado.ioloop"},
+    }
+    assert "Did you mean `grid`?" in local.labq("grid", local.config(**work, gird={"x": [1]}), code=2).stderr
+    assert "ZeroDivisionError" in local.labq("grid", local.config(**work, grid={"x": [0, 1]}), code=1).stderr
+    local.write("job.py", SCORE.replace("- 1", "+ 1"))
+    local.labq("resume", "sweep", "--resnapshot")
+    local.labq("resume", "sweep", "--set", "grid.x=[0, 1, 2]")
+    assert [row["score"] for row in local.results()] == ["-12.0", "6.0", "4.0"]
+    assert "preloaded tornado" in (local.run_dir() / "jobs/x-2/result.json").read_text()
+    assert r"\begin{tabular}" in local.labq("report", "sweep", "--format", "latex").stdout
+
+    with SmtpServer() as server:
+        mail = {"to": "me@lab.org", **server.settings}
+        local.labq("train", local.config("best.yaml", **work, params={"x": 1}, ddp=2, mail=mail))
+        assert "FINISHED" in server.wait_for_mail().subject
