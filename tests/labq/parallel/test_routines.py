@@ -156,7 +156,7 @@ def test_a_stop_request_for_the_job_ends_the_wait_and_runs_the_cleanup(bench):
                 self.stop_event.wait()
             def cleanup(self):
                 print("cleaned up")
-        pipeline = labq.parallel.Pipeline(Idle(process=True), Idle()).start()
+        pipeline = labq.parallel.Pipeline(Idle(process=True), Idle(), start_method="fork").start()
         labq.should_stop()
         print("ready")
         pipeline.wait()
