@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Collection
 from typing import cast
 
 from broker.connection import reaching
@@ -22,9 +23,8 @@ def _read(ledger: Ledger, consumer: str) -> str | None:
         return cast("str | None", ledger.redis.get(_key(consumer)))
 
 
-def ask(ledger: Ledger) -> dict[str, Json | None]:
-    """Each live consumer's answer, or None if it gave none in time."""
-    asked = ledger.consumers()
+def ask(ledger: Ledger, asked: Collection[str]) -> dict[str, Json | None]:
+    """The answer of each of these consumers that still lives, or None if it gave none in time."""
     with reaching(ledger.url):
         for consumer in asked:
             ledger.redis.set(_key(consumer), "", ex=2 * REPLY_S)

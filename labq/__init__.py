@@ -1,7 +1,8 @@
 """What a job's own code may use. All of it is optional, and harmless outside a job (see docs/jobs.md).
 
-Public are the names in `__all__`, here and in the modules that it lists. Each is imported when it is first used, so
-only those that work on tensors import torch. The other modules hold what labq's packages share, and are private.
+Public are the names in `__all__`, here and in the modules that it lists, and `Trainer`, which is not listed so that
+`import *` needs no torch. Each is imported when it is first used. The other modules hold what labq's packages share,
+and are private.
 """
 
 from __future__ import annotations
@@ -15,20 +16,20 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from labq import data, dist, errors, parallel
-    from labq.trainer.base import Trainer
+    from labq.trainer.base import Trainer as Trainer
 
-__all__ = ["Context", "Trainer", "context", "data", "dist", "errors", "log", "parallel", "should_stop"]
+__all__ = ["Context", "context", "data", "dist", "errors", "log", "parallel", "should_stop"]
 __version__ = "0.1.0"
 
 
 def _lazily(package: str, **homes: str) -> Callable[[str], object]:
-    """The `__getattr__` of a package. A name in its `__all__` is in the module that `homes` gives, or is a module."""
+    """The `__getattr__` of a package. A name is in the module that `homes` gives, or is a module in `__all__`."""
 
     def find(name: str) -> object:
         from importlib import import_module
 
         module = sys.modules[package]
-        if name not in module.__all__:
+        if name not in homes and name not in module.__all__:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         found = getattr(import_module(homes[name]), name) if name in homes else import_module(f"{package}.{name}")
         setattr(module, name, found)

@@ -6,8 +6,6 @@ from enum import IntEnum
 
 __all__ = ["BadInput", "JobFailed", "LabqError", "MachineFault", "NoBroker"]
 
-__all__ = ["BadInput", "JobFailed", "LabqError", "MachineFault", "NoBroker"]
-
 
 class ExitCode(IntEnum):
     OK = 0

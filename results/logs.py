@@ -22,7 +22,7 @@ _CURSOR_UP = re.compile(rb"\x1b\[[0-9]*[AF]")
 _RANK = re.compile(r"^\[rank[0-9]+\]: ?")
 _FRAME = re.compile(r'\s+File ".*", line [0-9]+|╰─+╯')  # the second closes a traceback drawn by rich
 _EXCEPTION = re.compile(r"[A-Za-z_][\w.<>]*(?::|$)")
-_USAGE_ERROR = re.compile(r"[^\s:][^:]*: error: |error: [A-Za-z]")  # LightningCLI's parser names no program
+_USAGE_ERROR = re.compile(r"[^\s:][^:]*: error: ")
 # Hydra explains a bad override with no traceback, and then signs off.
 _HYDRA_ERROR = re.compile(
     r"Could not (override|append|delete|find)|In '[^']*': |Error (parsing|merging|locating|in call)|You must specify"
@@ -50,7 +50,7 @@ def tail(path: Path, lines: int = 20) -> str:
 def last_error(path: Path) -> str | None:
     """The exception line of the log's last traceback, or the complaint of an argument parser or of Hydra."""
     found = by_hydra = None
-    in_traceback = is_ignored = False
+    in_traceback = is_ignored = has_usage = False
     for line in last_lines(path, 400):
         line = _RANK.sub("", line)
         if line.startswith("Exception ignored"):  # noise from an interpreter that is already going down
@@ -64,6 +64,10 @@ def last_error(path: Path) -> str | None:
             in_traceback = is_ignored = False
         elif _USAGE_ERROR.match(line) or line.startswith("labq.errors."):  # a Trainer's comes without a traceback
             found = line
+        elif line.startswith("usage: "):
+            has_usage, in_traceback = True, False
+        elif has_usage and line.startswith("error: "):  # LightningCLI's parser names no program
+            found, has_usage = line, False
         elif _HYDRA_ERROR.match(line):
             by_hydra, in_traceback = line, False
         elif line.startswith(_HYDRA_END):

@@ -88,7 +88,8 @@ class Gpus:
         if split and (not found or any(name in split or name.startswith("MIG-") for name in _names(visible or ""))):
             raise MachineFault(
                 f"GPU {', '.join(split)} is split by MIG, and labq books whole cards only. "
-                "Name whole cards in CUDA_VISIBLE_DEVICES, or set it empty to run on CPUs."
+                "Start a worker by hand with whole cards in CUDA_VISIBLE_DEVICES, or with none to run on CPUs: "
+                "CUDA_VISIBLE_DEVICES= celery -A workers worker -Q gpu"
             )
         return found
 

@@ -180,7 +180,10 @@ def _consumers(ledger: Ledger) -> Iterator[Finding]:
 def _mail(ledger: Ledger | None, mail: Mail | None) -> Iterator[Finding]:
     """Of the server that a run from here would use. With no consumer, one would start with this environment."""
     is_own = (mail and mail.host) or (cluster.is_local() and "LABQ_SMTP_HOST" in os.environ)
-    answers = mail_check.ask(ledger) if ledger and not is_own else {}
+    consumers = ledger.consumers() if ledger and not is_own else []
+    # On a shared cluster, one that a submit started may be a colleague's, with her own login.
+    asked = [each for each in consumers if cluster.is_local() or each.endswith(":standing")]
+    answers = mail_check.ask(ledger, asked) if ledger and asked else {}
     if not answers:
         yield _judge_mail("mail", examine_server(mail, os.environ), mail)
     for consumer, found in sorted(answers.items()):

@@ -35,6 +35,7 @@ _LEADING = re.compile(rf"""\s*(?:{_CALL}|[\['"])?({_NUMBER})""")
 _ALONE = re.compile(rf"\s*{_PRINTED}\s*%?\s*")
 _PLAIN = str.maketrans("\u2212", "-", ",_")
 _WORD = re.compile(r"[^\W\d_]{2,}")
+_CELL_WALL = r"[ \t]*[|│┃][ \t]*(?=[^\s|│┃]+[ \t]*[|│┃])"
 
 
 def leading_number(text: str) -> float | None:
@@ -70,7 +71,7 @@ class Pattern:
     def of_text(cls, text: str) -> Pattern:
         """Literal text around `{}`. A space stands for any run of spaces and tabs, as columns are often padded.
 
-        The one before the number also stands for the bar between a table's cells.
+        The one before the number also stands for the bar between a table's cells, if another bar closes the cell.
         """
         before, _, after = text.strip(" \t").partition("{}")
         words = before.split()
@@ -79,7 +80,7 @@ class Pattern:
             # `loss` is not the end of `val_loss` or `val/loss`. Looking behind after the word, not before it, lets
             # the search skip from one occurrence of the word to the next.
             alone = rf"(?<![A-Za-z0-9_]{head})(?<![A-Za-z0-9][-./]{head})" if words[0][0].isalnum() else ""
-            gap = r"[ \t|│┃]+" if before[-1] in " \t" else r"[ \t]*"
+            gap = rf"(?:{_CELL_WALL}|[ \t]+)" if before[-1] in " \t" else r"[ \t]*"
             opening = head + alone + _literal(before.strip()[len(words[0]) :]) + gap
             closing = _literal(after)
         else:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import asdict, replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 from labq.files import write_text
-from labq.spec import Job, Outcome, Plan, Stage
+from labq.spec import Job, Json, Metric, Outcome, Plan, Stage
 from labq.states import State
 from results.metrics.reading import list_files, read_metrics
 from results.rundir import AttemptDir, RunDir
@@ -21,8 +21,12 @@ def note_files_before(stage: Stage, attempt: AttemptDir, out: Path) -> None:
 
 
 def definitions_of(stage: Stage) -> str:
-    """A digest of how a stage's metrics are read."""
-    return hashlib.sha256(json.dumps([asdict(metric) for metric in stage.metrics]).encode()).hexdigest()[:8]
+    """A digest of how a stage's metrics are read. It is stored, so defaults stay out: a later field has one."""
+    return hashlib.sha256(json.dumps(stage.metrics, default=_as_given, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def _as_given(metric: Metric) -> Json:
+    return {each.name: given for each in fields(metric) if (given := getattr(metric, each.name)) != each.default}
 
 
 def score(run: RunDir, plan: Plan, job: Job, outcome: Outcome) -> Outcome:

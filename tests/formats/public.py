@@ -32,7 +32,7 @@ def current():
 def _python():
     for name in _MODULES:
         module = import_module(name)
-        for member in module.__all__:
+        for member in (*module.__all__, *["Trainer"] * (name == "labq")):
             yield from _describe(f"{name}.{member}", getattr(module, member))
 
 

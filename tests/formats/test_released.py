@@ -65,6 +65,8 @@ def test_a_released_run_resumes_with_only_what_is_missing(lab, sample):
     rows, summary, started = lab.results(run), lab.summary(run), lab.lines("started")
     assert sorted(states(rows)) == ["failed", "skipped", "succeeded", "succeeded"]
     (lab.dir / "fail-2").unlink()
+    for log in run.glob("jobs/*/attempts/*/log.txt"):  # so that no stored metric can be read anew
+        log.unlink()
     lab.labq("grid", "sweep.yaml", "--resume")
     assert [line.split()[0] for line in lab.lines("started")[len(started) :]] == ["2", "2"]
     assert states(lab.results(run)) == ["succeeded"] * 4

@@ -107,3 +107,4 @@ def test_lightning_clis_complaint_is_an_error_and_what_only_resembles_one_is_not
         == "error: unrecognized arguments: --lrr"
     )
     assert last_error(log("Could not find a checkpoint, so starting anew\nerror: 0.25\n")) is None
+    assert last_error(log(f"{FRAME}KeyError: 3\nerror: Recipe `train` failed\n")) == "KeyError: 3"

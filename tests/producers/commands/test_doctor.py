@@ -37,6 +37,7 @@ def test_the_mail_server_that_is_tried_is_each_consumers_own_and_no_mail_is_sent
     local.config(command="true", mail="a@lab.org")
     with SmtpServer("starttls", ("lab", "pw")) as server:
         good, unset = local.start_consumer(**server.environ), local.start_consumer()
+        local.start_consumer(LABQ_ON_DEMAND=1)  # a colleague's, which is not asked
         found = findings(local, "sweep.yaml", code=1, **server.environ | {"LABQ_SMTP_PASSWORD": "this shell's"})
     assert {line for line in found if " mail" in line.partition(":")[0]} == {
         f"ok mail of consumer {platform.node()}:{good.pid}: 127.0.0.1:{server.port} answers and accepts the login.",

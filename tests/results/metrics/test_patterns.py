@@ -79,6 +79,7 @@ def test_a_name_does_not_match_the_end_of_a_longer_one(find):
         ("loss: {}.", "loss: 0.25 loss: 5.", [5]),
         ("* Acc@1 (top) {}", "* Acc@1\t(top)   7.5", [7.5]),
         ("test_acc {}", "┃ test_acc ┃ Loader 0 ┃\n│  test_acc  │  0.5  │\n| test_acc | 7 |", [0.5, 7]),
+        ("accuracy {}", "accuracy 0.93\nsaved the best accuracy | 120 epochs | done", [0.93]),
         ("top1 {}", "top15 3 top1 4", [4]),
         ("{} acc", "top-1 acc, 3 accents, -0.5 acc", [-0.5]),
         ("précision : {} %", "précision : 82.5 %", [82.5]),
