@@ -31,8 +31,7 @@ VERSIONS = {
 PROJECT, PYTHON = "/@project@", "/@python@"  # stand for the paths of the machine that wrote a sample
 
 CURVE = """
-    import shutil
-import sys
+    import sys
     for epoch in range(1, 4):
         print("loss:", float(sys.argv[1]) / epoch, flush=True)
 """
