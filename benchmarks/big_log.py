@@ -1,4 +1,4 @@
-"""Time and peak memory of reading a metric from a 1 GB log, beside grep: python benchmarks/big_log.py"""
+"""Time and peak memory of reading a metric from a 1 GB log, beside grep."""
 
 import os
 import subprocess

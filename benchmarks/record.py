@@ -1,4 +1,4 @@
-"""`labq record` beside a bare process pool, a job's memory, and the consumer at scale: python benchmarks/record.py"""
+"""`labq record` beside a bare process pool, a job's memory, and the consumer at scale."""
 
 import inspect
 import json

@@ -1,4 +1,4 @@
-"""What report.html costs the consumer, beside the two CSV files of the same run: python benchmarks/report.py"""
+"""What report.html costs the consumer, beside the two CSV files of the same run."""
 
 import random
 import tempfile

@@ -1,4 +1,4 @@
-"""TPE with pruning beside a full grid, on examples/search/train.py: python benchmarks/search.py [--help]
+"""TPE with pruning beside a full grid, on examples/search/train.py.
 
 The grid's best loss becomes the `target` of each search, over the same bounds. Compute is every epoch that a run's jobs
 printed, those of pruned jobs and of points that were under way at the end included.
