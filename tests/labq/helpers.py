@@ -148,7 +148,7 @@ class Making(labq.parallel.Routine):
     process = True
 
     def __init__(self, source):
-        self.source, self.numbers = source, itertools.count()
+        self.source, self.numbers = source, iter(range(sys.maxsize))  # `itertools.count` does not pickle in 3.14
 
     def step(self):
         return self.source[next(self.numbers)]

@@ -25,6 +25,7 @@ RANK = """
         except helpers.Broken:
             return numbers
 
+    torch.multiprocessing.set_start_method("fork")
     dist.init_process_group("gloo")
     torch.manual_seed(0)
     for helper in helpers.HELPERS:

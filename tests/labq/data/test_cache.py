@@ -63,7 +63,7 @@ def test_a_half_built_cache_is_never_read_after_a_crash(local, generation):
                 os.kill(os.getppid(), signal.SIGKILL)
                 time.sleep(600)
             return "whole" if {generation == 2} and not os.path.exists("cache/current") else "half"
-        labq.data.RotatingCache(make, 4, "cache").rotate(wait=True)
+        labq.data.RotatingCache(make, 4, "cache", start_method="fork").rotate(wait=True)
     """
     local.run(sys.executable, "-c", code, code=-9)
     (half,) = (local.dir / "cache").glob(f"cache-{generation}-*")
