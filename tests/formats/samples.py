@@ -67,8 +67,9 @@ def released(kind):
 def unpack(sample, project):
     """As if `project` were where it had been written."""
     with tarfile.open(sample) as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # Debian 12's Python 3.11.2 has none
         for member in archive:
-            archive.extract(member, project, filter="data")
+            archive.extract(member, project)
             if member.isfile() and b"/@" in (data := (path := project / member.name).read_bytes()):
                 path.write_bytes(_swap(data, {PROJECT: str(project), PYTHON: sys.executable}))
                 archive.utime(member, str(path))
