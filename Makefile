@@ -1,5 +1,7 @@
 # Each target sets up what it needs. PYTHON picks the interpreter for a new .venv, and ARGS goes to pytest or the benchmarks.
 IN_VENV = PATH="$$PWD/.venv/bin:$$PATH"
+# Most tests wait for daemons, so three fit on two cores. Stealing keeps the long ones from queueing at the end.
+PARALLEL = -n 3 --dist worksteal
 
 .PHONY: help demo test test-all test-lowest test-slurm chaos lint peers bench setup venv clean
 
@@ -11,16 +13,16 @@ demo: setup ## run a small real sweep, and print its table
 	@echo "The table is in $$(ls runs/*-digits/summary.csv | tail -n 1)"
 
 test: setup ## run the tests, all but the heavy ones
-	$(IN_VENV) pytest -n 3 -m "not heavy and not slurm" $(ARGS)
+	$(IN_VENV) pytest $(PARALLEL) -m "not heavy and not slurm" $(ARGS)
 
 test-all: setup ## also run the heavy tests, after installing what they need
 	@bash scripts/heavy.sh
-	$(IN_VENV) pytest -n 3 -m "not slurm" $(ARGS)
+	$(IN_VENV) pytest $(PARALLEL) -m "not slurm" $(ARGS)
 
 test-lowest: ## run the tests on the oldest Python, Redis and dependencies that labq claims; needs conda or mamba
 	@bash scripts/lowest.sh
 	@.tools/lowest/bin/python -m compileall -q labq broker workers producers results
-	PATH="$$PWD/.tools/lowest/bin:$$PATH" pytest -n 3 -m "not heavy and not slurm" $(ARGS)
+	PATH="$$PWD/.tools/lowest/bin:$$PATH" pytest $(PARALLEL) -m "not heavy and not slurm" $(ARGS)
 
 test-slurm: setup ## test against a real single-node Slurm, in a network namespace; needs root
 	$(IN_VENV) bash scripts/slurm.sh pytest -m slurm tests/deploy $(ARGS)
