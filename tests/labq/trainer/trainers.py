@@ -78,8 +78,10 @@ class Interruptible(Digits):
             self.out or self.context.out, f"{'train' if model.training else 'eval'}-{self.global_step}"
         )
         if os.path.exists(order):
-            if self.context.world_size > 1:
-                torch.distributed.barrier()  # rank 0 may still be writing the checkpoint of the step before
+            # Rank 0 may still be writing the checkpoint of the step before. Evaluation has no lockstep,
+            # so there it could see the order at two batches, and wait for ever at the second barrier.
+            if self.context.world_size > 1 and model.training:
+                torch.distributed.barrier()
             if self.context.rank == self.context.world_size - 1:
                 with open(order) as file:
                     name = file.read()
