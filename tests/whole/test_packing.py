@@ -1,6 +1,7 @@
 """`per_gpu: auto` with real workers: on the NVML stand-in, and on a real card where there is one."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -21,7 +22,7 @@ LOADING = """
     load.take(min(gib, 4), busy=10)
     with open(os.path.join(home, "started"), "a") as log:
         print(name, file=log)
-    load.wait_until_sampled(3 if name == "0" else 1)
+    load.wait_until_sampled(5 if name == "0" else 1)
     wait_while("calm")
     load.take(gib, busy=10)
     wait_while("hold")
@@ -79,7 +80,9 @@ def test_jobs_are_packed_after_the_first_and_one_that_outgrows_its_share_runs_ag
 
 def test_the_summary_suggests_packing_to_a_run_that_used_little_of_its_card(card):
     said = card.labq("grid", sweep(card, [2, 1])).stderr
-    assert "up to 2.0 of a card's 16 GiB, and one alone kept it busy 10% of the time" in said
+    figures = re.search(r"up to 2\.0 of a card's 16 GiB, and one alone kept it busy (\d+)% of the time", said)
+    # A sample is several NVML calls, so one at a job's start or end may find its memory on an idle card.
+    assert figures and 0 < int(figures[1]) <= 10, said
     assert "`resources: {per_gpu: auto}` would put up to 6 on a card." in said
 
 
