@@ -1,8 +1,8 @@
 """`per_gpu: auto` with real workers: on the NVML stand-in, and on a real card where there is one."""
 
 import json
-import re
 import shutil
+from statistics import fmean
 
 import pytest
 
@@ -54,10 +54,12 @@ def sweep(lab, sizes, **keys):
     return lab.config(command="python job.py {source} {x} {gib}", zip=pairs, warm=False, **keys)
 
 
+def uses(run):
+    return {path.parent.name: json.loads(path.read_text())["gpu_use"] for path in run.glob("jobs/*/result.json")}
+
+
 def crowds(run):
-    return {
-        path.parent.name: json.loads(path.read_text())["gpu_use"]["jobs"] for path in run.glob("jobs/*/result.json")
-    }
+    return {job: use["jobs"] for job, use in uses(run).items()}
 
 
 def test_jobs_are_packed_after_the_first_and_one_that_outgrows_its_share_runs_again_alone_for_free(card):
@@ -80,9 +82,10 @@ def test_jobs_are_packed_after_the_first_and_one_that_outgrows_its_share_runs_ag
 
 def test_the_summary_suggests_packing_to_a_run_that_used_little_of_its_card(card):
     said = card.labq("grid", sweep(card, [2, 1])).stderr
-    figures = re.search(r"up to 2\.0 of a card's 16 GiB, and one alone kept it busy (\d+)% of the time", said)
+    shares = [use["busy"] for use in uses(card.run_dir()).values() if "busy" in use]
     # A sample is several NVML calls, so one at a job's start or end may find its memory on an idle card.
-    assert figures and 0 < int(figures[1]) <= 10, said
+    assert 0 < max(shares) <= 0.1
+    assert f"up to 2.0 of a card's 16 GiB, and one alone kept it busy {fmean(shares):.0%} of the time" in said
     assert "`resources: {per_gpu: auto}` would put up to 6 on a card." in said
 
 
