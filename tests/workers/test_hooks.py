@@ -10,6 +10,7 @@ import pytest
 from broker.app import make_app
 from tests.jobs import Steered, states
 from tests.lab import is_alive
+from tests.nvml.machine import Machine
 from tests.waiting import wait_until
 
 pytestmark = pytest.mark.usefixtures("long_lease")
@@ -111,6 +112,14 @@ def test_the_worker_starts_without_mingling_or_gossip(bare):
     worker = bare.spawn("celery", "-A", "workers", "worker", "-Q", "gpu", "-l", "info", cwd=bare.root)
     wait_until(lambda: " ready." in worker.log.read_text(), "the worker to be ready")
     assert "mingle" not in worker.log.read_text()
+
+
+def test_an_unforeseen_error_at_the_start_ends_the_worker_and_is_its_last_word(bare):
+    machine = Machine(bare.root / "nvml.json")
+    machine.path.write_text("")  # so that NVML raises what is no NVMLError
+    worker = bare.start_worker(wait=False, **machine.env, CUDA_VISIBLE_DEVICES=None)
+    assert worker.wait(60) == 1
+    assert "JSONDecodeError" in worker.log.read_text().strip().splitlines()[-1]
 
 
 def test_a_message_of_a_newer_version_is_left_for_another_worker(bare, app):

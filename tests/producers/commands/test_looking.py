@@ -28,6 +28,16 @@ RETRIED = """
     print("no end of line", end="")
     sys.exit(attempt == "1")
 """
+CTRL_C_AS_THE_BAR_LOADS = """
+    import signal, sys
+    from producers.cli import main
+    class Finder:
+        def find_spec(self, name, *_):
+            if name == "rich.progress":
+                signal.raise_signal(signal.SIGINT)
+    sys.meta_path.insert(0, Finder())
+    main()
+"""
 
 
 def in_terminal(lab, *argv, then=lambda: None, until=b"", **env):
@@ -145,3 +155,12 @@ def test_the_eta_weighs_each_stage_by_its_own_jobs_and_counts_what_has_passed():
     }
     view = SimpleNamespace(jobs=jobs, outcome=lambda job: outcomes.get(job.name, Outcome()))
     assert eta(view) == pytest.approx((6000 + 0 + 10_000 + 1000) / 2, rel=0.02)
+
+
+def test_ctrl_c_cancels_a_run_whose_progress_bar_is_still_loading(lab):
+    Steered(lab, [1, 2], hold=True)
+    script = lab.write("impatient.py", CTRL_C_AS_THE_BAR_LOADS)
+    code, drawn = in_terminal(lab, "python", script, "grid", "sweep.yaml")
+    assert code == 130
+    assert "Cancelling." in drawn
+    assert states(lab.finished()) == ["cancelled"] * 2
