@@ -10,12 +10,14 @@ from .startup._labq_watch import allowed, apply, changes, is_installed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import FrameType
     from typing import Any
 
     from .startup._labq_watch import Library
 
 STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "")
 GENERATED = ("_remote_module_non_scriptable",)  # which torch writes to a temporary folder and imports
+CACHE = 0  # the opcode that pads an instruction
 
 
 class Refusal(Exception):
@@ -105,7 +107,7 @@ def _recording(environ: Any, library: Preloaded, before: dict[str, str]) -> Any:
         frame: Any = sys._getframe(2)
         while frame.f_globals.get("__name__") in ("os", "collections.abc", "_collections_abc"):
             frame = frame.f_back
-        return str(frame.f_globals.get("__name__")).partition(".")[0], (frame.f_code, frame.f_lasti)
+        return str(frame.f_globals.get("__name__")).partition(".")[0], (frame.f_code, _instruction(frame))
 
     class Recording(environ):  # type: ignore[misc]
         __slots__ = ()
@@ -123,6 +125,14 @@ def _recording(environ: Any, library: Preloaded, before: dict[str, str]) -> Any:
             return super().__getitem__(name)
 
     return Recording
+
+
+def _instruction(frame: FrameType) -> int:
+    """Where a frame is. Python 3.12 speeds up a loop while it runs, and from then on points into its cache entries."""
+    code, offset = frame.f_code.co_code, frame.f_lasti
+    while offset > 0 and code[offset] == CACHE:
+        offset -= 2
+    return offset
 
 
 def _place(module: object) -> str:
