@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import json
 import os
 import signal
@@ -88,6 +89,7 @@ def should_stop() -> bool:
         except ValueError:  # not the main thread
             pass
     if os.access(info["stop_file"], os.F_OK):
+        _guard_exit()
         return True
     if _got_sigterm and os.getppid() == os.getsid(0) and os.getpgrp() == os.getpid():
         # The job's top process, signalled by somebody else than the runner. The worker must not take it for finished.
@@ -169,6 +171,16 @@ def _is_pool_worker() -> bool:
     """multiprocessing ends its daemons with SIGTERM and waits for them, so they must stay mortal."""
     process = sys.modules.get("multiprocessing.process")
     return bool(process and process.current_process().daemon)
+
+
+@lru_cache(maxsize=None)
+def _guard_exit() -> None:
+    """SIGTERM follows the stop file, and may find Python exiting: it drops our handler before it closes open files."""
+
+    @atexit.register
+    def ignore() -> None:
+        if signal.getsignal(signal.SIGTERM) is _on_sigterm:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
 @lru_cache(maxsize=None)

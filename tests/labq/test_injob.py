@@ -111,6 +111,20 @@ def test_a_job_that_polls_should_stop_gets_to_save(bench, wrapper):
     assert bench.log.endswith("saved\n")
 
 
+def test_a_stopped_job_outlasts_a_sigterm_that_finds_it_exiting(bench):
+    runner = bench.start(f"""{POLLS}
+    class Unclosed:
+        def __del__(self, os=os):
+            os.kill(os.getpid(), {signal.SIGTERM:d})
+            os.write(1, b"closed\\n")
+    unclosed = Unclosed()
+    """)
+    bench.wait_for("up")
+    runner.stop()
+    assert (runner.wait().ending, runner.wait().code) == (Ending.STOPPED, 0)
+    assert bench.log.endswith("saved\nclosed\n")
+
+
 def test_a_job_cut_short_by_somebodys_sigterm_does_not_pass_for_a_success(bench):
     runner = bench.start(POLLS)
     bench.wait_for("up")
