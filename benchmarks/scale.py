@@ -74,6 +74,7 @@ def one_size(jobs):
             submitted = submit(project, jobs)
             waiting = redis_bytes(project)
             listing = project.run("labq", "status")
+            glance = project.run("labq", "status", project.last_run())
             wait_for_end(project)
         found = {
             "submit": submitted.cpu_s,
@@ -81,6 +82,7 @@ def one_size(jobs):
             "consumer": cpu_s(project.consumer) - before[1],
             "first_s": worker.starts[0] - submitted.began,
             "listing_s": listing.cpu_s,
+            "glance_s": glance.cpu_s,
             "bytes": max(waiting, redis_bytes(project)) / jobs,
             "status": project.run("labq", "status", project.last_run(), "--json").cpu_s,
             "consumer_mb": peak_megabytes(project.consumer),
@@ -107,6 +109,7 @@ def sizes(options):
     for key, what, spelling, most in [
         ("first_s", "from the command's start to the first job's", "{:.1f} s", 10),
         ("listing_s", "`labq status` while it runs, CPU", "{:.2f} s", 0.5),
+        ("glance_s", "`labq status RUN` while it runs, CPU", "{:.2f} s", 0.5),
         ("bytes", "Redis's bytes a job, at most", "{:.0f}", 1000),
         ("consumer_mb", "the consumer's peak memory", "{:.0f} MB", 500),
         ("redis_mb", "Redis's peak memory", "{:.0f} MB", 500),
