@@ -10,6 +10,7 @@ import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import median
 
 import numpy
 import psutil
@@ -23,7 +24,7 @@ from results.recording.dataset import Dataset
 from results.rundir import RunDir
 
 CORES = min(4, os.cpu_count())
-CHUNK_S, FRAMES, ROUNDS = 5, 50, 5
+CHUNK_S, FRAMES, ROUNDS, TURNS = 5, 50, 5, 5
 MANY_CHUNKS, KEYS_PER_CHUNK, PARTS = 10_000, 100, 5
 
 
@@ -102,24 +103,39 @@ def throughput(cluster):
     fixed = frame_s(0)
     work = int(1e6 * (CHUNK_S / FRAMES - fixed) / (frame_s(10**6) - fixed))
     n_chunks = CORES * ROUNDS
-    (folder := cluster.root / "bare").mkdir()
+    pool_s, whole_s, busy_s = [], [], []
+    for turn in range(TURNS):  # alternately, since a machine's speed drifts
+        pool_s.append(time_pool(cluster.root / f"bare{turn}", n_chunks, work))
+        whole_s.append(time_record(cluster, f"speed{turn}", n_chunks, work))
+        busy_s.append(last_runs_span(cluster))
+    assert (cluster.root / "bare0/1-7.pkl").read_bytes() == (cluster.root / "speed0/dumps/1-7.pkl").read_bytes()
+    print(f"{n_chunks} chunks of {median(pool_s) / ROUNDS:.1f} s on {CORES} cores, the median of {TURNS} turns")
+    print(f"  multiprocessing.Pool             {n_chunks * FRAMES / median(pool_s):5.1f} frames/s")
+    for what, seconds in (("labq record, the whole command", whole_s), ("from its first chunk to its last", busy_s)):
+        shares = [theirs / ours for theirs, ours in zip(pool_s, seconds, strict=True)]
+        print(f"  {what:32} {median(shares):.0%} of the pool ({min(shares):.0%} to {max(shares):.0%})")
+
+
+def time_pool(folder, n_chunks, work):
+    folder.mkdir()
     began = time.monotonic()
     with multiprocessing.Pool(CORES) as pool:
         pool.starmap(bare_chunk, [(folder, seed, work) for seed in range(n_chunks)], chunksize=1)
-    bare_s, began = time.monotonic() - began, time.monotonic()
+    return time.monotonic() - began
+
+
+def time_record(cluster, name, n_chunks, work):
+    began = time.monotonic()
     cluster.record(
-        "speed", function="scenes.render", scene_kwargs={"work": work}, n_chunks=n_chunks, n_frames_per_chunk=FRAMES
+        name, function="scenes.render", scene_kwargs={"work": work}, n_chunks=n_chunks, n_frames_per_chunk=FRAMES
     )
-    ours_s = time.monotonic() - began
-    assert (folder / "1-7.pkl").read_bytes() == (cluster.root / "speed/dumps/1-7.pkl").read_bytes()
-    frames = n_chunks * FRAMES
-    print(f"{n_chunks} chunks of {bare_s / ROUNDS:.1f} s on {CORES} cores")
-    print(f"  multiprocessing.Pool             {frames / bare_s:5.1f} frames/s")
-    print(f"  labq record, the whole command   {frames / ours_s:5.1f} frames/s, {bare_s / ours_s:.0%} of the pool")
+    return time.monotonic() - began
+
+
+def last_runs_span(cluster):
     run = RunDir.under(cluster.project / "runs")[-1]
     chunks = [run.job(job.name).stored_outcome() for job in run.read_plan()[1]]
-    busy_s = max(chunk.started + chunk.seconds for chunk in chunks) - min(chunk.started for chunk in chunks)
-    print(f"  from its first chunk to its last {frames / busy_s:5.1f} frames/s, {bare_s / busy_s:.0%} of the pool")
+    return max(chunk.started + chunk.seconds for chunk in chunks) - min(chunk.started for chunk in chunks)
 
 
 def job_memory(cluster):
