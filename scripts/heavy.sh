@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Install what only the heavy tests need: pdflatex, Chromium, PyBullet, and Pythons older and newer than this one.
+# Install what only the heavy tests need: pdflatex, Chromium, OpenMP, PyBullet, and Pythons older and newer than this one.
 source "$(dirname "$0")/common.sh"
 PATH=$VENV/bin:$PATH
 
@@ -41,6 +41,13 @@ for version in 3.10 3.14; do
         "Install it, or micromamba, mamba or conda so that it can be fetched, or use make test."
     expose "python$version" "$TOOLS/python$version/bin/python"
 done
+
+if ! python -c 'import ctypes; ctypes.CDLL("libomp.so.5")' 2>/dev/null; then
+    can_use_apt || die "the heavy tests need LLVM's OpenMP library. Install it (on Debian and Ubuntu:" \
+        "sudo apt-get install libomp5), or use make test."
+    apt_update
+    apt_install libomp5
+fi
 
 if ! has systemd-analyze && can_use_apt; then
     apt_update

@@ -114,7 +114,8 @@ def test_a_full_dev_shm_is_named(tmp_path):
     shrink = "mount -t tmpfs -o size=1m tmpfs /dev/shm"
     if subprocess.run([*private, shrink], capture_output=True).returncode:
         pytest.skip("this user cannot make a mount namespace, to have a small /dev/shm in")
-    argv = [*private, f'{shrink} && "$@" && du -sk /dev/shm', "sh", sys.executable, *SCRIPT, "overfill", tmp_path]
+    used = "du -sk --exclude='__KMP_*' /dev/shm"  # LLVM's OpenMP leaves a file for any child of multiprocessing
+    argv = [*private, f'{shrink} && "$@" && {used}', "sh", sys.executable, *SCRIPT, "overfill", tmp_path]
     *lines, left = subprocess.check_output(argv, cwd=ROOT, text=True).splitlines()
     said = dict(line.split(" ", 1) for line in lines)
     assert said.pop("cache") == "gave 0"  # it uses none

@@ -12,7 +12,7 @@ import marshal
 import os
 import sys
 
-from . import libc, supervisor
+from . import libc, openmp, supervisor
 from .forked import Forker
 from .preload import STANDARD_LIBRARY, Refusal, preload
 from .tree import default_signals
@@ -43,6 +43,7 @@ def main() -> Callable[[], None]:
     control = _socket.socket(fileno=int(sys.argv[1]))
     default_signals()
     forker = _prepare() if RECIPE in os.environ else None
+    openmp.remove_file_of(os.getpid())
     installed = _installations() if forker else {}
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # no zombies
     gc.freeze()  # or each child's collections would copy every page
@@ -53,6 +54,7 @@ def main() -> Callable[[], None]:
             os._exit(0)
         channel, log = memoryview(passed[0][2]).cast("i")
         if not os.fork():
+            openmp.remove_file_of(os.getpid())
             control.close()
             os.setsid()
             for source, target in ((channel, 0), (log, 1), (log, 2)):

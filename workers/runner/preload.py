@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from . import openmp
 from .gate import Gate, Preloaded, is_native, named_after, native_variables
 from .startup._labq_watch import allowed, apply, changes, is_installed
 
@@ -164,7 +165,9 @@ def _check_forkable(name: str, files: set[str]) -> None:
             os._exit(bool(cuda and cuda._is_in_bad_fork()))
         finally:
             os._exit(1)
-    if os.waitpid(pid, 0)[1] or any(path.startswith("/dev/nvidia") for path in opened):
+    status = os.waitpid(pid, 0)[1]
+    openmp.remove_file_of(pid)
+    if status or any(path.startswith("/dev/nvidia") for path in opened):
         raise Refusal(name, "it touches CUDA on import")
     if opened:
         raise Refusal(name, f"it keeps {min(opened)} open")

@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import os
 
+from . import openmp
 from .libc import PR_SET_CHILD_SUBREAPER, PR_SET_PDEATHSIG, prctl
 
 TYPE_CHECKING = False
@@ -39,6 +40,7 @@ class Tree:
                 pid, status = os.waitpid(-1, os.WNOHANG)
                 if not pid:
                     return True
+                openmp.remove_file_of(pid)
                 self._asked.discard(pid)
                 if pid == self.top and self.code is None:
                     self.code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)

@@ -114,6 +114,29 @@ def test_lightning_tells_each_rank_its_own_number_even_if_asked_to_be_preloaded(
     assert twins.ended.start_why.startswith("preloaded torch; not lightning: ")
 
 
+@pytest.mark.heavy
+def test_jobs_that_use_llvms_openmp_leave_no_file_of_its_in_shared_memory(twins):
+    """Conda's torch has that OpenMP, and pip's has another. Each process that gets a file notes its own id."""
+    library = f"""
+        import ctypes, os
+        omp = ctypes.CDLL("libomp.so.5")
+        def note():
+            omp.omp_get_num_procs()
+            if os.path.exists(path := f"/dev/shm/__KMP_REGISTERED_LIB_{{os.getpid()}}_{{os.getuid()}}"):
+                with open("{twins.root}/made", "a") as file: print(path, file=file)
+        note()
+        os.register_at_fork(after_in_child=note)
+    """
+    twins.install("other.py", library)
+    twins.write("job.py", "import os, sys, other\nif sys.argv[1:]: os.kill(os.getpid(), 9)")
+    assert twins.compare().code == 0
+    assert (twins.see("job.py", "die").code, twins.ended.start_why) == (-9, "preloaded other")
+    assert twins.see("job.py", "die", warm=False).code == -9
+    made = set((twins.root / "made").read_text().split())
+    assert len(made) == 9  # three cold jobs, the parent and its trial fork, and two warm jobs with their runners
+    assert not list(filter(os.path.exists, made))
+
+
 @pytest.fixture
 def cards():
     code = "import torch; print(*(torch.cuda.get_device_properties(n).uuid for n in range(torch.cuda.device_count())))"
