@@ -27,7 +27,7 @@ test-lowest: ## run the tests on the oldest Python, Redis and dependencies that 
 test-slurm: setup ## test against a real single-node Slurm, in a network namespace; needs root
 	$(IN_VENV) bash scripts/slurm.sh pytest -m slurm tests/deploy $(ARGS)
 
-chaos: setup ## run jobs under 100 faults, and check the promises; ARGS="--seed 2 --faults 500"
+chaos: setup ## run jobs under faults, on a shared disk and by SSH, and check the promises; ARGS="--seed 2 --faults 500"
 	$(IN_VENV) python -m tests.chaos $(ARGS)
 
 lint: venv ## check style, types and the direction of imports
@@ -36,7 +36,7 @@ lint: venv ## check style, types and the direction of imports
 	$(IN_VENV) mypy
 	$(IN_VENV) lint-imports
 
-peers: venv ## install the runners that `make bench` compares labq with
+peers: venv ## make the clean environment in which `make bench` compares labq with other runners
 	@bash scripts/peers.sh
 
 bench: setup ## measure speed and memory

@@ -1,8 +1,8 @@
-# A whole cluster on one host. docs/compose.md says how to write the .env that this needs.
+# A whole cluster on one host. docs/howto/compose.md says how to write the .env that this needs.
 name: labq
 
 x-environment: &environment
-  LABQ_BROKER: redis://:${REDIS_PASSWORD:?set it in .env, as docs/compose.md shows}@redis:6379/0
+  LABQ_BROKER: redis://:${REDIS_PASSWORD:?set it in .env, as docs/howto/compose.md shows}@redis:6379/0
 
 x-labq: &labq
   image: labq
@@ -85,7 +85,7 @@ services:
     command: [labq, flower, --address, 0.0.0.0, --port, "5555"]
     environment:
       <<: *environment
-      FLOWER_BASIC_AUTH: labq:${FLOWER_PASSWORD:?set it in .env, as docs/compose.md shows}
+      FLOWER_BASIC_AUTH: labq:${FLOWER_PASSWORD:?set it in .env, as docs/howto/compose.md shows}
     ports: [127.0.0.1:5555:5555]
     healthcheck:
       test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:5555/healthcheck')"]

@@ -1,1 +1,4 @@
-"""Measurements of speed and memory: python -m benchmarks [NAME ...]. docs/performance.md has the methods."""
+"""Measurements of speed and memory: python -m benchmarks [NAME ...].
+
+docs/explanation/performance.md has the methods.
+"""

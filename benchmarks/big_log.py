@@ -12,9 +12,11 @@ import sys
 from pathlib import Path
 from labq.model.spec import Metric, Stage
 from labq.reading.metrics import read_metrics
+from labq.reading.sources import Sources
 from labq.model.paths import AttemptDir
 folder, text, keep = sys.argv[1:]
-reading = read_metrics(Stage(metrics=[Metric("m", text=text, keep=keep)]), AttemptDir(Path(folder)), [Path(folder)])
+stage = Stage(metrics=[Metric("m", text=text, keep=keep)])
+reading = read_metrics(Sources(stage, AttemptDir(Path(folder)), [Path(folder)], is_complete=True))
 print(reading.values["m"])
 """
 CASES = {

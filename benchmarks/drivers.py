@@ -5,7 +5,6 @@ peers' interpreter. Ray and Dask run functions, so there a task runs its script 
 """
 
 import gc
-import importlib
 import json
 import os
 import runpy
@@ -14,6 +13,12 @@ import tempfile
 from pathlib import Path
 
 from namespace import is_sealed
+
+# What a bare fork imports first, by script: all that the script would.
+IMPORTS = {
+    "train.py": "import torch, torch._dynamo",
+    "finetune.py": "from transformers import AutoModelForSequenceClassification, BertModel, Trainer",
+}
 
 
 def call(argv, *_after):
@@ -71,8 +76,7 @@ def hyperqueue(tasks, slots):
 
 def fork(tasks, slots):
     """The floor: import once, fork for each task, and leave without tidying up. It keeps no log and no record."""
-    for module in ("torch", "torch._dynamo") if tasks[0]["argv"][0] == "train.py" else ():
-        importlib.import_module(module)
+    exec(IMPORTS.get(tasks[0]["argv"][0], ""), {})
     gc.freeze()
     for number, task in enumerate([*tasks, *[None] * slots]):
         if slots <= number and os.wait()[1]:

@@ -22,8 +22,8 @@ import psutil
 
 from broker.ledger import Ledger
 
-BIN = Path(sys.executable).parent
 JOBS = Path(__file__).with_name("jobs")
+PACKAGES = ("labq", "broker", "workers", "producers", "results")
 SLOTS = 2
 
 signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the daemons are taken down
@@ -40,14 +40,15 @@ class Timed:
 class Project(ExitStack):
     """A folder with the scripts of jobs/. Until `start_redis`, labq uses a local cluster that has never run before."""
 
+    bin = Path(sys.executable).parent
+
     def __init__(self, **env):
         super().__init__()
-        _compile_labq()
+        compile_labq()
         self.root = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
         self.dir = shutil.copytree(JOBS, self.root / "project", ignore=shutil.ignore_patterns("__pycache__"))
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("LABQ_", "CELERY_"))}
-        self.env = inherited | {
-            "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+        self.env = self.inherited() | {
+            "PATH": f"{self.bin}{os.pathsep}{os.environ['PATH']}",
             "LABQ_HOME": str(self.root / "home"),
             "LABQ_SLOTS": str(SLOTS),
             "LABQ_IDLE_S": "900",
@@ -57,6 +58,9 @@ class Project(ExitStack):
             **env,
         }
         self.callback(self._take_down)
+
+    def inherited(self):
+        return {name: value for name, value in os.environ.items() if not name.startswith(("LABQ_", "CELERY_"))}
 
     def run(self, *argv, input=None, code=0):
         before, began, clock = _children_cpu_s(), time.time(), time.monotonic()
@@ -116,9 +120,9 @@ class Project(ExitStack):
 
 
 @cache
-def _compile_labq():
+def compile_labq():
     """As pip does at an install. With PYTHONDONTWRITEBYTECODE, every process would compile a checkout anew."""
-    for package in ("labq", "broker", "workers", "producers", "results"):
+    for package in PACKAGES:
         compileall.compile_dir(JOBS.parents[1] / package, quiet=2)
 
 

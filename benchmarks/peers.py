@@ -5,21 +5,19 @@ import json
 import random
 import shutil
 import subprocess
-import sys
-import time
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from statistics import median
 
-from benchmarks import namespace
-from benchmarks.harness import SLOTS, Project, met, print_machine, print_table, say, spread
+from benchmarks import clean, namespace
+from benchmarks.clean import CleanProject
+from benchmarks.harness import SLOTS, met, print_machine, print_table, say, spread
 
 HERE = Path(__file__).resolve().parent
-PEERS_PYTHON = HERE.parent / ".tools/peers/bin/python"
 TRAINING_S = 0.2  # in jobs/train.py
-NEW, STANDING = "labq, from nothing", "labq, second run on a standing cluster"
+NEW, SEEN, STANDING = "labq, first time", "labq, from nothing", "labq, standing"
 
 
 @dataclass(frozen=True)
@@ -52,24 +50,21 @@ class Contest:
 
     def race(self, title, entrants, unit="s", digits=2):
         """Entrants take turns, so that a change in the machine's speed falls on all. Returns their medians."""
-        values, spent = {name: [] for name in entrants}, dict.fromkeys(entrants, 0.0)
+        values = {name: [] for name in entrants}
         for _ in range(self.options.repeats):
             for name, measure in list(entrants.items()):
-                if not values[name] or spent[name] < self.options.patience:
-                    began = time.monotonic()
-                    try:
-                        values[name].append(measure())
-                    except RuntimeError as error:
-                        if name not in PEERS:
-                            raise
-                        say(error)
-                        print(f"{PEERS[name].label} failed, and is left out of the next table.\n")
-                        del entrants[name], values[name]
-                        continue
-                    spent[name] += time.monotonic() - began
-                    say(f"  {name}: {values[name][-1]:.{digits}f} {unit}")
+                try:
+                    values[name].append(measure())
+                except RuntimeError as error:
+                    if name not in PEERS:
+                        raise
+                    say(error)
+                    print(f"{PEERS[name].label} failed, and is left out of the next table.\n")
+                    del entrants[name], values[name]
+                    continue
+                say(f"  {name}: {values[name][-1]:.{digits}f} {unit}")
         medians = {name: median(each) for name, each in values.items()}
-        ours = [name for name in entrants if name in (NEW, STANDING)] or list(entrants)[:1]
+        ours = [name for name in entrants if name in (SEEN, STANDING)] or list(entrants)[:1]
         print(f"**{title}**\n")
         print_table(
             [
@@ -77,7 +72,7 @@ class Contest:
                 "isolates jobs",
                 "median (range)",
                 "runs",
-                *(f"times {name.replace('second run on a standing cluster', 'standing')}" for name in ours),
+                *(f"times {name}" for name in ours),
             ],
             [
                 [
@@ -112,31 +107,58 @@ def run_peer(project, name, tasks):
         lines = ["".join(" ".join(task["argv"]) + "\n" for task in stage) for stage in stages if stage]
         project.env["PARALLEL_HOME"] = str(project.root)
         return sum(project.run(*command, input=text).seconds for text in lines)
-    python = sys.executable if name == "fork" else PEERS_PYTHON
-    return project.run(python, HERE / "drivers.py", name, SLOTS, input=json.dumps(tasks)).seconds
+    return project.run("python", HERE / "drivers.py", name, SLOTS, input=json.dumps(tasks)).seconds
 
 
 def peer_sweep(script, jobs, name):
-    with Project() as project:
+    with CleanProject() as project:
         return run_peer(project, name, [{"argv": [script, str(n)], "after": None} for n in range(jobs)])
 
 
 def sweep(script, jobs, project=None, **keys):
     with ExitStack() as stack:
-        project = project or stack.enter_context(Project())
+        project = project or stack.enter_context(CleanProject())
         return project.grid(command=f"python {script} {{n}}", grid={"n": list(range(jobs))}, **keys).seconds
+
+
+def race_sweeps(contest, work, script, jobs, *, from_first_time):
+    """labq with no daemon up, and with them up, on a script that it has seen; and perhaps on one that it has not."""
+
+    def first_time():
+        seen.run("labq", "down")
+        shutil.rmtree(seen.env["LABQ_HOME"], ignore_errors=True)
+        return sweep(script, jobs, seen)
+
+    def from_nothing():
+        seen.run("labq", "down")
+        return sweep(script, jobs, seen)
+
+    def standing():
+        seconds = sweep(script, jobs, seen)
+        seen.run("labq", "down")  # or its daemons would tick during the peers' turns
+        return seconds
+
+    with CleanProject() as seen:
+        ours = {NEW: first_time, SEEN: from_nothing, STANDING: standing}  # each leaves what the next one needs
+        if not from_first_time:
+            sweep(script, 1, seen)
+            del ours[NEW]
+        return contest.race(work, ours | contest.entrants(partial(peer_sweep, script, jobs)))
 
 
 def train(contest):
     jobs = contest.sized(24)
     work = f"{jobs} jobs that import torch and train for {TRAINING_S} s"
-    with Project() as standing:
-        sweep("train.py", 2 * SLOTS, standing.stand())
-        ours = {NEW: partial(sweep, "train.py", jobs), STANDING: partial(sweep, "train.py", jobs, standing)}
-        medians = contest.race(work, ours | contest.entrants(partial(peer_sweep, "train.py", jobs)))
-    contest.as_fast(f"{work}, from nothing", medians, NEW, "xargs", 3)
-    contest.as_fast("the same, second run on a standing cluster", medians, STANDING, "xargs", 5)
-    contest.as_fast("the same, second run on a standing cluster", medians, STANDING, "dask", 1)
+    medians = race_sweeps(contest, work, "train.py", jobs, from_first_time=True)
+    contest.as_fast(f"{work}, standing", medians, STANDING, "fork", 0.8)
+    contest.as_fast("the same", medians, STANDING, "dask", 1.3)
+    contest.as_fast("the same, from nothing, for a script seen before", medians, SEEN, "dask", 1)
+
+
+def finetune(contest):
+    jobs = contest.sized(6)
+    work = f"{jobs} small trainings with Hugging Face's Trainer"
+    race_sweeps(contest, work, "finetune.py", jobs, from_first_time=False)
 
 
 def many(contest):
@@ -144,11 +166,14 @@ def many(contest):
         return measure(*arguments) * SLOTS / jobs - TRAINING_S
 
     jobs = contest.sized(200)
-    entrants = {NEW: partial(overhead, sweep, "train.py", jobs)}
-    if "fork" in contest.peers:
-        entrants["fork"] = partial(overhead, peer_sweep, "train.py", jobs, "fork")
-    each = contest.race(f"{jobs} such jobs: a slot's time for each, less the training", entrants, digits=3)[NEW]
-    contest.target(f"{jobs} such jobs", "at most 0.3 s of overhead a job", f"{each:.2f} s", each <= 0.3)
+    with CleanProject() as standing:
+        sweep("train.py", SLOTS, standing)
+        entrants = {STANDING: partial(overhead, sweep, "train.py", jobs, standing)}
+        if "fork" in contest.peers:
+            entrants["fork"] = partial(overhead, peer_sweep, "train.py", jobs, "fork")
+        medians = contest.race(f"{jobs} such jobs: a slot's time for each, less the training", entrants, digits=3)
+    each = medians[STANDING]
+    contest.target(f"{jobs} such jobs", "at most 0.12 s of overhead a job", f"{each:.3f} s", each <= 0.12)
 
 
 def empty(contest):
@@ -165,7 +190,7 @@ def stages(contest):
     ideal_s = max(sum(map(sum, pairs)) / SLOTS, *map(sum, pairs))
 
     def span(name=None):
-        with Project() as project:
+        with CleanProject() as project:
             log = project.root / "naps"
             if name:
                 tasks = [{"argv": ["nap.py", str(log), str(first)], "after": None} for first, _ in pairs]
@@ -188,13 +213,13 @@ def stages(contest):
 
 def ranks(contest):
     def ours():
-        with Project() as project:
+        with CleanProject() as project:
             sweep("ranks.py", contest.sized(6), project, ddp={"ranks": 2}, metrics={"at": "reduced at: {}"})
             results = [json.loads(path.read_text()) for path in project.last_run().glob("jobs/*/result.json")]
         return median(result["metrics"]["at"] - result["started"] for result in results)
 
     def torchrun():
-        with Project(GLOO_SOCKET_IFNAME="lo") as project:
+        with CleanProject(GLOO_SOCKET_IFNAME="lo") as project:
             done = project.run("torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2", "ranks.py")
         return float(done.output.rpartition("reduced at:")[2]) - done.began
 
@@ -205,12 +230,12 @@ def ranks(contest):
 
 def memory(contest):
     def ours():
-        with Project() as project:
+        with CleanProject() as project:
             sweep("memory.py", 3 * SLOTS, project, metrics={"private": "private: {}"})
             return float(project.results()[-1]["private"])
 
     def cold():
-        with Project() as project:
+        with CleanProject() as project:
             return float(project.run("python", "memory.py").output.rpartition(":")[2])
 
     work = "a job's private memory after its imports"
@@ -218,22 +243,7 @@ def memory(contest):
     contest.target(work, "under 50 MB", f"{held:.0f} MB", held < 50)
 
 
-def gpu(contest):
-    def seconds(per_gpu):
-        with Project(CUDA_VISIBLE_DEVICES="0") as project:
-            return sweep("cnn.py", jobs, project, resources={"gpus": 1, "per_gpu": per_gpu})
-
-    jobs = contest.sized(32)
-    work = f"{jobs} small trainings on one GPU"
-    probe = [sys.executable, "-c", "import torch; assert torch.cuda.is_available()"]
-    if not shutil.which("nvidia-smi") or subprocess.run(probe, capture_output=True).returncode:
-        contest.targets.append([work, "3 x as fast as one at a time", "there is no GPU here", "not run"])
-        return
-    medians = contest.race(work, {"`per_gpu: auto`": partial(seconds, "auto"), "one at a time": partial(seconds, 1)})
-    contest.as_fast(work, medians, "`per_gpu: auto`", "one at a time", 3)
-
-
-ROWS = {row.__name__: row for row in (train, many, empty, stages, ranks, memory, gpu)}
+ROWS = {row.__name__: row for row in (train, many, empty, finetune, stages, ranks, memory)}
 
 
 def available(names, is_sealed):
@@ -241,8 +251,7 @@ def available(names, is_sealed):
     found, versions = [], {}
     for name in names:
         peer = PEERS[name]
-        python = sys.executable if name == "fork" else PEERS_PYTHON
-        ask = [python, "-c", f"from importlib.metadata import version; print(version('{peer.needs}'))"]
+        ask = [clean.PYTHON, "-c", f"from importlib.metadata import version; print(version('{peer.needs}'))"]
         ask = [peer.needs, "--version"] if peer.command else ask
         answer = shutil.which(ask[0]) and subprocess.run(ask, capture_output=True, text=True).stdout
         if not answer:
@@ -263,17 +272,15 @@ def main():
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument(
-        "--patience", type=float, default=8, help="seconds on a row after which a runner is not repeated"
-    )
     parser.add_argument("--size", type=float, default=1, help="a factor on every number of jobs")
     options = parser.parse_args()
     is_sealed = namespace.enter()
     print_machine()
-    contest = Contest(options, available(options.peers, is_sealed))
-    for name in options.rows:
-        say(f"{name}:")
-        ROWS[name](contest)
+    with clean.labq_installed():
+        contest = Contest(options, available(options.peers, is_sealed))
+        for name in options.rows:
+            say(f"{name}:")
+            ROWS[name](contest)
     print_table(["work", "target", "measured", ""], contest.targets)
 
 

@@ -17,7 +17,7 @@ import psutil
 
 from broker.ledger import Ledger
 from broker.records import Ticket
-from labq.model.attempt import Verdict
+from labq.model.attempt import AttemptResult, Verdict
 from labq.model.outcome import Outcome
 from labq.model.spec import MAIN_STAGE
 from labq.model.states import State
@@ -186,7 +186,8 @@ def finish(ledger, run_id, generation, job, dataset, receipt):
         os.link(receipt, folder / receipt.name)
     ticket = Ticket(run_id, job.name, MAIN_STAGE, 1)
     assert ledger.claim(ticket, "benchmark", generation, Outcome(State.RUNNING, 1))
-    ledger.finish(ticket, generation, Verdict.SUCCEEDED, Outcome(State.SUCCEEDED, 1, {"frames": KEYS_PER_CHUNK}))
+    outcome = Outcome(State.SUCCEEDED, 1, {"frames": KEYS_PER_CHUNK})
+    ledger.finish(ticket, generation, AttemptResult(Verdict.SUCCEEDED, outcome))
 
 
 def main():

@@ -63,6 +63,8 @@ class SimulatedWorker(threading.Thread):
         self.starts.append(where["started"])
         if self._job_s:
             time.sleep(self._job_s)
+        if len({run.owner for run in self._runs.values()}) > 1:
+            self._ledger.vacate(ticket)
         use = GpuUse(memory=3 << 30, capacity=80 << 30, jobs=1, busy=0.83)
         where |= {"seconds": 612.345, "gpu_use": use, "scored": self._scored[ticket.run]}
         if self._fails(job):

@@ -50,6 +50,10 @@ def standing_workers(ledger: Ledger) -> list[Host]:
     return [host for host in ledger.hosts() if not host.on_demand and not host.stopping]
 
 
+def _is_local(host: Host, pid: int) -> bool:
+    return host.pid == pid and not host.ssh_name and bool(host.bookings or not host.stopping)
+
+
 def local_workers(ledger: Ledger) -> list[Host]:
     """The local cluster's workers, once there is one. One that is finishing its last jobs stands for its successor."""
     daemon = ondemand.worker()
@@ -59,7 +63,7 @@ def local_workers(ledger: Ledger) -> list[Host]:
         if hosts := standing_workers(ledger):
             return hosts
         if pid := daemon.pid():
-            if hosts := [host for host in ledger.hosts() if host.pid == pid and (host.bookings or not host.stopping)]:
+            if hosts := [host for host in ledger.hosts() if _is_local(host, pid)]:
                 return hosts
         elif starts:
             break

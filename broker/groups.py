@@ -16,6 +16,16 @@ from labq.model.spec import Resources
 
 
 @dataclass(frozen=True)
+class Door:
+    """Where a leader waits for its members to find out how they reach it. See workers/greeting.py."""
+
+    host: str
+    addresses: list[str]
+    port: int
+    word: str  # tells a member from a stranger
+
+
+@dataclass(frozen=True)
 class Meeting:
     """Where the ranks find each other."""
 
@@ -23,6 +33,7 @@ class Meeting:
     port: int
     ranks: dict[str, int]  # by worker, in the order of their ranks
     prepared: Prepared
+    door: Door | None = None  # with hosts by SSH. What a member finds there replaces `address`
 
 
 @dataclass(frozen=True)
@@ -48,9 +59,14 @@ class GroupLedger:
     def disband(self) -> None:
         self._ledger.call("disband", **self._about)
 
-    def answer(self, offer: Share | None) -> Meeting | bool:
+    def since(self) -> float | None:
+        """Unix time."""
+        milliseconds = self._ledger.call("group_since", **self._about)
+        return milliseconds / 1000 if milliseconds else None
+
+    def answer(self, offer: Share | None, *, withdraw: bool = False) -> Meeting | bool:
         """The meeting once there is one; before that, whether to keep waiting."""
-        reply = self._ledger.call("answer", **self._about, offer=offer and codec.dumps(offer))
+        reply = self._ledger.call("answer", **self._about, offer=offer and codec.dumps(offer), withdraw=withdraw)
         return codec.loads(Meeting, reply["meeting"]) if reply["answer"] == "go" else bool(reply["answer"] == "wait")
 
     def confer(

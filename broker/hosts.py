@@ -5,12 +5,17 @@ from __future__ import annotations
 import os
 import secrets
 import socket
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from urllib.parse import quote
 
 from broker import settings
 from broker.installation import THIS, Installation
-from labq.model.spec import ALL, Resources
+from labq.model.accounts import Account
+from labq.model.spec import ALL, LOCAL, Resources
+from labq.model.text import counted
+
+ROUTE_MARK = "@"
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,7 @@ class Card:
     taken: int = 0  # bytes that are not ours to book, such as a desktop's
     unusable: str | None = None  # why no job may start on it now
     is_busy: bool = False  # it is unusable since somebody else computes on it, and not for a fault
+    withheld: str | None = None  # why a job must wait for it: another party on this host has it, or is next in turn
     # Only to be shown, and None where the card does not say.
     used: int | None = field(default=None, compare=False)  # bytes, by whomever
     utilisation: int | None = field(default=None, compare=False)  # percent
@@ -50,20 +56,54 @@ class Booking:
 
 
 @dataclass(frozen=True)
+class HeldCard:
+    index: int | None
+    uuid: str
+    job: str
+
+
+@dataclass(frozen=True)
+class WaitingJob:
+    gpus: int
+    job: str
+    waited_s: float
+
+
+@dataclass(frozen=True)
+class Person:
+    """Somebody who takes turns at a host's cards, through any number of workers and terminals."""
+
+    name: str
+    holds: list[HeldCard]
+    waits: list[WaitingJob]
+    use_s: float  # recent card-seconds
+
+
+@dataclass(frozen=True)
+class Turns:
+    """What a host's meeting place shows (see meeting/)."""
+
+    place: str
+    people: list[Person] = field(default_factory=list)
+    trouble: str | None = None  # why turns there may be unfair
+
+
+@dataclass(frozen=True)
 class Daemon:
     """A worker or a consumer. It lives for as long as the ledger lists it."""
 
     id: str  # new at each start
-    name: str  # its host's
+    name: str  # its host's; on a host by SSH, the name under which that was added
     pid: int = field(default=0, kw_only=True)
     on_demand: bool = field(default=False, kw_only=True)  # a command started it, and it leaves when it is idle
     installation: Installation | None = field(default=None, kw_only=True)  # told only on the local cluster
+    account: Account | None = field(default=None, kw_only=True)  # told only on a shared one
 
     @classmethod
     def this_process(cls) -> Daemon:
         name, pid = socket.gethostname(), os.getpid()
         me = Daemon(f"{name}:{pid}:{secrets.token_hex(3)}", name, pid=pid, on_demand=settings.is_on_demand())
-        return me if settings.broker_url() else replace(me, installation=THIS)
+        return replace(me, account=Account.of(os.getuid())) if settings.broker_url() else replace(me, installation=THIS)
 
     @property
     def label(self) -> str:
@@ -86,9 +126,27 @@ class Host(Daemon):
     amd_cards: int = 0
     gpu_ignore: list[str] = field(default_factory=list)  # its LABQ_GPU_IGNORE
     memory: int = 0  # bytes that jobs may book; 0 from a worker too old to book any
+    ssh_name: str | None = None  # as its hub knows it; None for a worker that shares its submitters' disk
+    turns: Turns | None = None  # if it has cards
+    routes: list[str] = field(default_factory=list)  # what it pops from besides `queues`; see `route`
+    awaits_slot: bool = False  # the job that it holds needs no card, and every CPU slot is taken
 
-    def serves(self, queue: str) -> bool:
-        return self.on_demand or queue in self.queues  # one on demand takes up whichever queue has work
+    @property
+    def is_making_room(self) -> bool:
+        """Whether it holds a job that does not fit yet, for another reason than that its CPU slots are all full."""
+        return not self.taking and not self.awaits_slot
+
+    def serves(self, queue: str, hosts: Collection[str] | None = None) -> bool:
+        """Whether it is for a run with these keys. One on demand takes up whichever queue has work."""
+        return (self.on_demand or queue in self.queues) and self.is_among(hosts)
+
+    def is_among(self, hosts: Collection[str] | None) -> bool:
+        return not hosts or (self.ssh_name or LOCAL) in hosts
+
+
+def route(queue: str, hosts: Collection[str] | None) -> str:
+    """The Celery queue of a run. Each choice of hosts has its own, so that no other worker ever pops its messages."""
+    return queue + "".join(ROUTE_MARK + quote(name, safe="") for name in sorted(set(hosts or ())))
 
 
 def unmanaged(host: Host) -> str | None:
@@ -114,10 +172,12 @@ def sized(host: Host, request: Resources) -> Resources:
 
 
 def suitable_cards(host: Host, request: Resources) -> list[Card]:
+    visible = None if host.ssh_name else request.hub_gpu_ids
     return [
         card
         for card in host.cards
         if (request.gpu_ids is None or any(map(card.is_named, request.gpu_ids)))
+        and (visible is None or any(map(card.is_named, visible)))
         and card.memory >= (request.gpu_memory or 0)
     ]
 
@@ -134,11 +194,13 @@ def shortfall(host: Host, request: Resources) -> str | None:
     found = len(suitable_cards(host, request))
     if found >= (request.gpus or 0):
         return None
-    need = f"{request.gpus} GPU{'s' * (request.gpus != 1)}"
+    need = counted(request.gpus or 0, "GPU")
     if request.gpu_memory:
         need += f" with {request.gpu_memory / 2**30:.3g} GiB"
     if request.gpu_ids is not None:
         need += f" among gpu_ids [{', '.join(request.gpu_ids)}]"
+    if request.hub_gpu_ids is not None and host.cards and not host.ssh_name:
+        need += f" among CUDA_VISIBLE_DEVICES={','.join(request.hub_gpu_ids)}"
     cards = ", ".join(f"{card.index} ({card.memory / 2**30:.0f} GiB)" for card in host.cards)
     none = "only AMD cards, which labq does not manage" if host.amd_cards else "none"
     return f"it needs {need}, and {host.name} has " + (f"only GPU {cards}" if cards else none)
@@ -149,13 +211,14 @@ def obstacle(host: Host, request: Resources) -> str | None:
     if never := shortfall(host, request):
         return never
     request = sized(host, request)
+    suitable = suitable_cards(host, request)
     unusable = {
         card.index: card.unusable or "has too little free memory"
-        for card in suitable_cards(host, request)
+        for card in suitable
         if card.unusable or card.memory - card.taken < (request.gpu_memory or 0)
     }
-    if len(suitable_cards(host, request)) - len(unusable) >= (request.gpus or 0):
+    if len(suitable) - len(unusable) >= (request.gpus or 0):
         return None
-    is_busy = any(card.is_busy for card in suitable_cards(host, request))
+    is_busy = any(card.is_busy for card in suitable)
     remedy = "; a worker started with LABQ_GPU_IGNORE=all would not wait" if is_busy else ""
     return f"on {host.name}, " + ", ".join(f"GPU {index} {why}" for index, why in unusable.items()) + remedy

@@ -13,6 +13,7 @@ from typing import Any
 from broker import installation, local, ondemand, renewal, settings
 from broker.connection import reaching
 from broker.ledger import Ledger
+from broker.remote import registry
 from labq.errors import LabqError
 
 logger = logging.getLogger("labq.keeper")
@@ -50,8 +51,9 @@ class Keeper:
         if runs:
             renewal.replace_consumer(self.ledger)
             self.restart(ondemand.consumer(), unless=any(not each.on_demand for each in self.ledger.consumers()))
-        if any((progress := self.ledger.progress(run)) and not progress.done for run in runs):
+        if runs and self.ledger.needs_worker():
             self.restart(ondemand.worker(), unless=any(not host.on_demand for host in self.ledger.hosts()))
+            self.restart(ondemand.link(), unless=not registry.in_use())
 
     def restart(self, daemon: ondemand.Process, *, unless: bool) -> None:
         now = time.monotonic()

@@ -10,19 +10,19 @@ from itertools import islice, product
 from pathlib import Path
 from typing import Any, cast
 
-from broker import settings
+from broker import settings, stored
 from broker.connection import TIMEOUT_S, LedgerInUse, client_for, reaching
-from broker.hosts import Daemon, Host
-from broker.records import Replanned, RunEntry, RunProgress, Tick, Ticket
+from broker.hosts import Daemon, Host, route
+from broker.meeting.notes import HALF_LIFE_S
+from broker.records import Holding, Replanned, RunEntry, RunProgress, Share, Silence, Tick, Ticket
 from labq.errors import NoBroker
 from labq.model import codec
-from labq.model.attempt import AttemptResult, Secrets, Verdict
+from labq.model.attempt import AttemptResult, Verdict
 from labq.model.codec import Json
 from labq.model.outcome import Cause, Outcome
 from labq.model.packing import limit_after
-from labq.model.spec import Job
-from labq.model.states import JOB_MOVES, RUN_MOVES, Move, Phase, State
-from labq.model.upgrade import outcome_from, plan_from
+from labq.model.spec import ALL, Job, Resources
+from labq.model.states import JOB_MOVES, RUN_MOVES, Move, State
 
 VERSION = 2  # of the ledger's layout; lua/main.lua upgrades an earlier one
 MESSAGE_VERSION = 1
@@ -35,7 +35,9 @@ SEPARATOR = ":"
 
 _BATCH = 500
 _UPGRADE_WAIT_S = 4.0  # until daemons of the earlier version that were just killed count as gone
-_SCRIPTS = ("json", "common", "messages", "turns", "endings", "attempts", "runs", "groups", "daemons", "main")
+_FOR_EVER_S = 1e9  # cjson refuses infinity
+_WHOLE_HOST = 8  # cards that `gpus: all` is taken to mean, until a worker has started such a job
+_SCRIPTS = "json common messages people turns endings silence attempts runs order controls groups daemons main"
 
 
 def list_name(queue: str, priority: int) -> str:
@@ -46,9 +48,13 @@ def script_text() -> str:
     header = [
         f"local VERSION, MESSAGE_VERSION = {VERSION}, {MESSAGE_VERSION}",
         f"local STATES = {{{', '.join(repr(state.value) for state in State)}}}",
+        f"local HALF_LIFE_S = {HALF_LIFE_S}",
+        f"local PRIORITY_NAMES = {{{', '.join(f'[{level}] = {name!r}' for name, level in PRIORITIES.items())}}}",
         f"local JOB_MOVES, RUN_MOVES = {_spell_moves(JOB_MOVES)!r}, {_spell_moves(RUN_MOVES)!r}",
     ]
-    return "\n".join([*header, *((Path(__file__).with_name("lua") / f"{name}.lua").read_text() for name in _SCRIPTS)])
+    return "\n".join(
+        [*header, *((Path(__file__).with_name("lua") / f"{name}.lua").read_text() for name in _SCRIPTS.split())]
+    )
 
 
 def _spell_moves(moves: Mapping[str, Move]) -> str:
@@ -87,37 +93,24 @@ class Ledger:
 
     # Producers
 
-    def open(self, entry: RunEntry) -> None:
-        """Begin to submit a run, or to resume it. Nothing more of it is published until `seal`."""
-        plan, policy = entry.plan, entry.plan.policy
-        for_lua = {
-            "label": re.sub(r"[^\w.-]", "_", entry.label, flags=re.ASCII),
-            "owner": entry.owner,
-            "task": TASKS[plan.kind],
-            "fixed": ", ".join(f"{k}={v}" for k, v in plan.params.items())[:600],
-            "queue": policy.queue,
-            "priority": PRIORITIES[policy.priority],
-            "list": list_name(policy.queue, PRIORITIES[policy.priority]),
-            "retries": policy.retries,
-            "max_lost": policy.max_lost,
-            "fail_fast": policy.fail_fast,
-            "stages": list(plan.stages),
-            "cardless": any(s.resources.gpus == 0 or s.resources.gpu_ids == [] for s in plan.stages.values()),
-        }
-        about = {"owner": entry.owner, "dir": entry.dir, "plan": plan, "source": entry.source_digest}
+    def open(self, entry: RunEntry, limit: int | None = None) -> None:
+        """Begin to submit a run, or to resume it. Nothing more of it is published until `seal`.
+
+        `limit` stands in for the plan's `max_parallel`, with 0 for none, if the ledger does not remember the run.
+        """
+        plan = entry.plan
         self.call(
             "open",
             run=entry.id,
-            generation=entry.generation,
-            settings=for_lua,
+            settings=_run_settings(entry),
+            limit=(plan.policy.max_parallel or 0) if limit is None else limit,
             growing=bool(plan.search and plan.search.grows),
-            about=codec.dumps(about),
-            secrets=codec.dumps(entry.secrets),
+            **stored.dump_entry(entry),
         )
 
     def put_jobs(self, run: str, jobs: Iterable[tuple[Job, Outcome]]) -> None:
         """Add jobs, parents first. One whose outcome is final is recorded as such; any other is to be run."""
-        records = (_job_record(job, outcome) for job, outcome in jobs)
+        records = (stored.job_record(job, outcome) for job, outcome in jobs)
         while batch := list(islice(records, _BATCH)):
             if not self.call("put_jobs", run=run, jobs=batch):
                 raise NoBroker("The broker lost the run while it was being submitted. Submit it again with --resume.")
@@ -126,8 +119,13 @@ class Ledger:
         for start in range(0, len(names), _BATCH):
             self.call("drop_jobs", run=run, jobs=names[start : start + _BATCH])
 
-    def seal(self, run: str) -> None:
-        self.call("seal", run=run)
+    def order(self, run: str, generation: str, stages: Mapping[str, Sequence[str]]) -> None:
+        """Have each stage's ready jobs start in this order. Those that it leaves out stay ahead."""
+        self.call("order", run=run, generation=generation, stages=stages)
+
+    def seal(self, run: str, first: Sequence[str] = ()) -> None:
+        """Let the run's jobs start, those of the stages in `first` before the others'."""
+        self.call("seal", run=run, first=first)
 
     def cancel_job(self, run: str, job: str, why: str) -> bool:
         """False if the job had ended already."""
@@ -144,36 +142,56 @@ class Ledger:
         while self.call("cancel_rest", run=run):
             pass
 
+    def pause(self, run: str, by: str, *, now: bool = False) -> bool:
+        """Start no more of a run's jobs. With `now`, those that run stop and wait again. False if it has ended."""
+        return bool(self.call("pause", run=run, by=by, stops=now))
+
+    def unpause(self, run: str, by: str) -> bool:
+        """False unless it was paused."""
+        return bool(self.call("unpause", run=run, by=by))
+
+    def limit(self, run: str, by: str, limit: int | None) -> bool:
+        """Start a job of a run only while fewer than `limit` are running. False if it has ended."""
+        return bool(self.call("limit", run=run, by=by, limit=limit or 0))
+
     # Readers
+
+    def people(self) -> list[Share]:
+        """Those with an open run or recent use."""
+        return [Share(**each) for _, each in sorted(self.call("people").items())]
 
     def open_runs(self) -> list[str]:
         with reaching(self.url):
             return sorted(cast("set[str]", self.redis.smembers("labq:runs")))
 
+    def open_entries(self) -> list[RunEntry]:
+        return list(filter(None, map(self.entry, self.open_runs())))
+
+    def needs_worker(self) -> bool:
+        """Whether any open run does."""
+        return any((progress := self.progress(run)) and progress.needs_worker for run in self.open_runs())
+
     def entry(self, run: str) -> RunEntry | None:
+        """The submitter's shell and mail password are not sent to a host that is reached by SSH."""
+        fields = ["about", "secrets", "generation", *([] if settings.has_hub() else ["home_secrets"])]
         with reaching(self.url):
-            found = cast("list[str]", self.redis.hmget(f"labq:run:{run}", ["about", "secrets", "generation"]))
-        if not found[0]:
-            return None
-        about, hidden = json.loads(found[0]), codec.loads(Secrets, found[1] or "{}")
-        folder = Path(about["dir"])
-        owner = about.get("owner") or about["label"].removesuffix(f"-{folder.name}")  # version 1 has only the label
-        return RunEntry(run, owner, folder, plan_from(about["plan"]), about["source"], hidden, found[2])
+            found = cast("list[str]", self.redis.hmget(f"labq:run:{run}", fields))
+        return stored.load_entry(run, dict(zip(fields, found, strict=True))) if found[0] else None
 
     def progress(self, run: str) -> RunProgress | None:
         reply = self.call("read", run=run, cursor=0, limit=0)
-        return _progress(reply) if reply else None
+        return stored.load_progress(reply) if reply else None
 
     def changes(self, run: str, cursor: int) -> tuple[RunProgress | None, dict[str, Outcome], int]:
         """A run's progress, the jobs that moved between `cursor` and then, and the next cursor."""
         moved: dict[str, Outcome] = {}
         while reply := self.call("read", run=run, cursor=cursor, limit=_BATCH):
             # The jobs that a cancelled run never started have the same record, and may be a million.
-            outcomes = {record: _outcome(json.loads(record)) for record in set(reply["jobs"].values()) if record}
+            outcomes = {record: stored.load_outcome(record) for record in set(reply["jobs"].values()) if record}
             moved.update((name, outcomes[record]) for name, record in reply["jobs"].items() if record)
             cursor += reply["read"]
             if reply["read"] < _BATCH:
-                return _progress(reply), moved, cursor
+                return stored.load_progress(reply), moved, cursor
         return None, {}, 0
 
     def latest_changes(self, run: str, count: int) -> dict[str, Outcome]:
@@ -191,7 +209,15 @@ class Ledger:
     def outcome(self, run: str, job: str) -> Outcome | None:
         with reaching(self.url):
             record = cast("str | None", self.redis.hget(f"labq:run:{run}:jobs", job))
-        return _outcome(json.loads(record)) if record else None
+        return stored.load_outcome(record) if record else None
+
+    def silences(self, run: str) -> dict[str, Silence]:
+        """By running job whose host by SSH has not been heard for a lease."""
+        return {job: Silence(**each) for job, each in self.call("silences", run=run).items()}
+
+    def sought(self) -> set[str]:
+        """The hosts by SSH that may still run a job, and have not heard what became of it."""
+        return set(self.call("sought"))
 
     def refusals(self, run: str) -> dict[str, str]:
         """Why workers have left this run's jobs to others."""
@@ -217,13 +243,30 @@ class Ledger:
     # Workers
 
     def claim(
-        self, ticket: Ticket, worker: str, generation: str, outcome: Outcome, members: Sequence[str] = ()
+        self,
+        ticket: Ticket,
+        worker: str,
+        generation: str,
+        outcome: Outcome,
+        members: Sequence[str] = (),
+        holding: Holding | None = None,
+        ssh_names: Mapping[str, str] | None = None,
     ) -> Job | None:
-        """Start an attempt's lease, and those of a group's other workers.
+        """Start an attempt's lease, and those of a group's other workers. `ssh_names` is by worker.
 
-        None if the message is stale: a duplicate, or of a cancelled job.
+        None if the message is stale: a duplicate, or of a cancelled or paused run. Also None if it is another
+        person's turn, and the message is then back in the queue.
         """
-        given = {"worker": worker, "generation": generation, "outcome": _dump(outcome), "members": members}
+        given: Json = {
+            "worker": worker,
+            "generation": generation,
+            "outcome": stored.dump_outcome(outcome),
+            "members": members,
+        }
+        given["hosts"] = ssh_names or None
+        if holding:
+            amount = max(1, int(1000 * (holding.cards or holding.slots) + 1e-6))
+            given["held"] = {"unit": "cards" if holding.cards else "slots", "amount": amount}
         reply = self.call("claim_group" if members else "claim", **vars(ticket), **given)
         if reply["answer"] == "replanned":
             raise Replanned
@@ -235,12 +278,30 @@ class Ledger:
             spec = cast("str | None", self.redis.hget(f"labq:run:{run}:specs", name))
         return codec.loads(Job, spec) if spec else None
 
-    def hold(self, ticket: Ticket, generation: str, urgent_lists: Sequence[str]) -> bool:
-        """Keep a message that does not fit yet. False if it is stale, or one of `urgent_lists` has work."""
-        return bool(self.call("hold", **vars(ticket), generation=generation, urgent_lists=urgent_lists))
+    def some_jobs(self, run: str, most: int) -> list[Job]:
+        """Of those that have not succeeded yet."""
+        with reaching(self.url):
+            specs = islice(self.redis.hscan_iter(f"labq:run:{run}:specs", count=_BATCH), most)
+            return [codec.loads(Job, spec) for _, spec in specs]
 
-    def give_back(self, ticket: Ticket, delay_s: float = 0) -> None:
-        self.call("give_back", **vars(ticket), delay_s=delay_s)
+    def hold(
+        self, ticket: Ticket, generation: str, urgent_lists: Sequence[str], put_off: Iterable[Ticket] = ()
+    ) -> bool:
+        """Keep a message that does not fit yet.
+
+        False if it is stale, if one of `urgent_lists` has work, or if it is another person's turn: with a message in
+        the queue, or with one of those that the worker has `put_off` for this one.
+        """
+        given = {"generation": generation, "urgent_lists": urgent_lists, "put_off": list(map(vars, put_off))}
+        return bool(self.call("hold", **vars(ticket), **given))
+
+    def give_back(self, ticket: Ticket, delay_s: float = 0, *, unfit: bool = False) -> None:
+        """`unfit` says that this worker could not run the job even if it were idle."""
+        self.call("give_back", **vars(ticket), delay_s=delay_s, unfit=unfit)
+
+    def vacate(self, ticket: Ticket) -> None:
+        """Take what an attempt has held off its owner's account, ahead of `finish`."""
+        self.call("vacate", **vars(ticket))
 
     def refuse(self, run: str, worker: str, why: str | None) -> None:
         """Tell a run's owner why a worker leaves its jobs to others, or with None that it no longer does."""
@@ -256,7 +317,7 @@ class Ledger:
             generation=generation,
             verdict=verdict.value,
             worker=outcome.worker,
-            outcome=_dump(outcome),
+            outcome=stored.dump_outcome(outcome),
             max_per_card=max_per_card,
         )
         if state == "replanned":
@@ -268,11 +329,16 @@ class Ledger:
     def tick(self, daemon: Daemon, attempts: Iterable[Ticket] = ()) -> Tick:
         """A heartbeat: renew this daemon's leases, and reap everybody's expired ones."""
         role, running = "hosts" if isinstance(daemon, Host) else "consumers", [vars(ticket) for ticket in attempts]
-        reply = self.call("tick", daemon=daemon.id, role=role, record=codec.dumps(daemon), attempts=running)
+        host = daemon.ssh_name if isinstance(daemon, Host) else None
+        reply = self.call("tick", daemon=daemon.id, role=role, record=codec.dumps(daemon), attempts=running, host=host)
         return codec.from_plain(Tick, {**reply, "join_request": json.loads(reply.get("join_request", "null"))})
 
     def leave(self, daemon: str) -> None:
         self.call("leave", daemon=daemon)
+
+    def forget_host(self, name: str) -> None:
+        """Send the running jobs of a host by SSH back to the queue, at no cost."""
+        self.call("forget_host", host=name)
 
     # Consumers
 
@@ -293,6 +359,10 @@ class Ledger:
 
     def release_run(self, run: str, consumer: str) -> None:
         self.call("lease_run", run=run, consumer=consumer, lease_s=0)
+
+    def noted(self, run: str, number: int) -> None:
+        """The run's log has its notes up to this one."""
+        self.call("noted", run=run, number=number)
 
     def set_bars(self, run: str, generation: str, bars: dict[str, str]) -> None:
         self.call("set_bars", run=run, generation=generation, bars=bars)
@@ -316,44 +386,42 @@ class Ledger:
         return bool(self.call("close", run=run, generation=generation, keep_s=KEEP_S))
 
 
+def _run_settings(entry: RunEntry) -> Json:
+    """All that the script knows of a run's plan."""
+    plan, policy = entry.plan, entry.plan.policy
+    cards = {name: _cards_asked(stage.resources) for name, stage in plan.stages.items()}
+    hosts = None if settings.broker_url() else policy.hosts  # on a shared broker, every worker is `local`
+    found = {
+        "label": re.sub(r"[^\w.-]", "_", entry.label, flags=re.ASCII),
+        "owner": entry.owner,
+        "task": TASKS[plan.kind],
+        "fixed": ", ".join(f"{k}={v}" for k, v in plan.params.items())[:600],
+        "queue": policy.queue,
+        "priority": PRIORITIES[policy.priority],
+        "list": list_name(route(policy.queue, hosts), PRIORITIES[policy.priority]),
+        "host_timeout_s": min(policy.host_timeout_s, _FOR_EVER_S),
+        "retries": policy.retries,
+        "max_lost": policy.max_lost,
+        "fail_fast": policy.fail_fast,
+        "stages": list(plan.stages),
+        "cardless": 0 in cards.values(),
+        "cards": cards,
+    }
+    if hosts:
+        found |= {"hosts": hosts, "route": route(policy.queue, hosts)}
+    if policy.max_parallel:
+        found["max_parallel"] = policy.max_parallel
+    return found
+
+
+def _cards_asked(request: Resources) -> int:
+    if request.gpu_ids == []:
+        return 0
+    count = (request.ranks or 1) if request.gpus is None else request.gpus
+    return (_WHOLE_HOST if count == ALL else count) * request.nodes
+
+
 def _next_id(event: str) -> str:
     """The least id above this one. Redis 6.0 has no exclusive ranges."""
     milliseconds, number = event.split("-")
     return f"{milliseconds}-{int(number) + 1}"
-
-
-def _dump(outcome: Outcome) -> str:
-    """An outcome, less what the job's record says itself."""
-    return codec.dumps({key: it for key, it in codec.to_sparse(outcome).items() if key not in ("state", "attempts")})
-
-
-def _outcome(record: Json) -> Outcome:
-    given = {**codec.parse(record.get("outcome", "{}")), "state": record["state"], "attempts": record["attempts"]}
-    if cause := record.get("cause"):  # the ledger's own overrules the worker's. Version 1 has only a text
-        text, code = (cause, None) if isinstance(cause, str) else (cause["text"], cause["code"])
-        given |= {"cause": text, "cause_code": code}
-    return outcome_from(given)
-
-
-def _job_record(job: Job, outcome: Outcome) -> Json:
-    record = {"name": job.name, "stage": job.stage, "attempts": outcome.attempts}
-    if outcome.state.is_final:
-        return {**record, "state": outcome.state.value, "outcome": _dump(outcome)}
-    parents = {how: name for how, name in (("after", job.after), ("behind", job.behind)) if name}
-    return {**record, **parents, "spec": codec.dumps(codec.to_sparse(job))}
-
-
-def _progress(reply: Json) -> RunProgress:
-    return RunProgress(
-        phase=Phase(reply["phase"]),
-        generation=reply["generation"],
-        counts={state: reply["counts"][state.value] for state in State},
-        done=reply["done"],
-        age_s=reply["age_s"],
-        held=reply["held"],
-        cancelled=reply["cancelled"] or None,
-        cancelling=reply["cancelling"],
-        remarks=json.loads(reply["remarks"] or '""'),
-        bars=reply["bars"],
-        growing=reply["growing"],
-    )

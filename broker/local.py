@@ -8,7 +8,6 @@ import os
 import re
 import shutil
 import stat
-import sys
 import tempfile
 import time
 from contextlib import AbstractContextManager, suppress
@@ -16,7 +15,7 @@ from pathlib import Path
 
 import redis
 
-from broker import ondemand, settings
+from broker import ondemand, redis_program, settings
 from broker.connection import OLDEST, client_for, is_too_old
 from labq.errors import NoBroker
 from labq.files import locked
@@ -55,12 +54,12 @@ def has_data() -> bool:
 def start_redis() -> None:
     """Start Redis unless it runs, and wait until it answers. Call with the lock held."""
     for folder in {settings.home(), socket_path().parent}:
-        _make_private(folder)
+        make_private(folder)
     version = (is_up() and _wait_for_version()) or _start() or _start_afresh()
     if is_too_old(version):
         stop_redis(forget=True)
-        remedy = f"Install {OLDEST} or later; conda-forge has it."
-        raise NoBroker(f"The redis-server on PATH is version {version}.", remedy)
+        cause = f"The redis-server on PATH is version {version}, and labq needs {OLDEST} or later."
+        raise NoBroker(cause, redis_program.REMEDY)
 
 
 def damaged_data() -> list[Path]:
@@ -84,7 +83,7 @@ def _start() -> str | None:
         "loglevel": "warning",
     }
     flags = [word for name, value in options.items() for word in (f"--{name}", value)]
-    ondemand.Process(_SERVER.name, (_find_server(), *flags)).ensure()
+    ondemand.Process(_SERVER.name, (redis_program.find(), *flags)).ensure()
     return _wait_for_version()
 
 
@@ -138,19 +137,7 @@ def stop_redis(*, forget: bool) -> None:
             socket_path().parent.rmdir()
 
 
-def _find_server() -> str:
-    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
-    for name in ("redis-server", "valkey-server"):
-        if found := shutil.which(name, path=path):
-            return os.path.abspath(found)
-    raise NoBroker(
-        "No broker is set and there is no redis-server on PATH.",
-        "Install one (`apt install redis-server`, `conda install -c conda-forge redis-server` or "
-        "`brew install redis`), or set LABQ_BROKER.",
-    )
-
-
-def _make_private(folder: Path) -> None:
+def make_private(folder: Path) -> None:
     """Whoever can reach the socket can run code as this user."""
     folder.mkdir(mode=0o700, exist_ok=True)
     found = folder.lstat()

@@ -120,10 +120,15 @@ def keeper() -> Process:
     return Process("keeper", (sys.executable, "-m", "broker.keeper"))
 
 
+def link() -> Process:
+    return Process("link", (sys.executable, "-m", "broker.remote.link"))
+
+
 def consumer() -> Process:
-    """One for each broker that this user submits to from this host."""
+    """One for each broker that this user submits to from this host. It serves only the runs that she opened."""
     url = settings.broker_url()
-    name = f"consumer-{hashlib.sha256(url.encode()).hexdigest()[:8]}" if url else "consumer"
+    whose = os.fsencode(f"{url} {settings.person()}")
+    name = f"consumer-{hashlib.sha256(whose).hexdigest()[:8]}" if url else "consumer"
     return Process(name, (sys.executable, "-m", "results"))
 
 
@@ -137,6 +142,8 @@ def _environment() -> dict[str, str]:
         for path in paths
         if path == ours or not any((path / name).exists() or (path / f"{name}.py").exists() for name in _PACKAGES)
     ]
+    if env.get("LABQ_LOCKS"):
+        env["LABQ_LOCKS"] = str(settings.locks())  # a daemon starts in another folder
     if harmless:
         env["PYTHONPATH"] = os.pathsep.join(harmless)
     return {**env, "LABQ_HOME": str(settings.home().parent), settings.ON_DEMAND_VARIABLE: "1"}

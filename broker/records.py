@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from secrets import token_hex
 
+from broker import settings
 from labq.model.attempt import AttemptSpec, Origin, Secrets
 from labq.model.paths import portable
 from labq.model.spec import Job, Plan, Resources
@@ -37,6 +38,7 @@ class RunEntry:
     source_digest: str | None = None
     secrets: Secrets = field(default_factory=Secrets)
     generation: str = field(default_factory=lambda: token_hex(4))  # new each time that it is opened
+    opened_by: str = field(default_factory=settings.person)  # who submitted it, or last resumed it
 
     @property
     def label(self) -> str:
@@ -44,10 +46,24 @@ class RunEntry:
         return f"{self.owner}-{self.dir.name}"
 
     @property
+    def is_mine(self) -> bool:
+        """Whether a consumer that this process's user started may serve it."""
+        return not settings.broker_url() or self.opened_by in (settings.person(), f":{settings.user()}")
+
+    @property
     def origin(self) -> Origin:
         plan, python = self.plan, portable(self.plan.python, self.plan.source)
         return Origin(
-            self.id, str(self.dir), plan.source, python, plan.frozen, plan.former_sources, plan.own_workdir, plan.shared
+            self.id,
+            str(self.dir),
+            plan.source,
+            python,
+            plan.frozen,
+            plan.former_sources,
+            plan.own_workdir,
+            plan.shared,
+            self.source_digest,
+            generation=self.generation,
         )
 
     def attempt(self, job: Job, number: int) -> AttemptSpec:
@@ -82,6 +98,43 @@ class RunProgress:
     remarks: str  # what the consumer has to tell the producer
     bars: dict[str, str]  # workers that get no more of this run, and why
     growing: bool = False  # its search may ask for more points, so it is not done
+    paused_by: str | None = None
+    limit: int | None = None  # the most jobs that may run at once
+    notes: dict[int, str] = field(default_factory=dict)  # numbered lines that its log still lacks
+
+    @property
+    def needs_worker(self) -> bool:
+        return not self.done and not (self.paused_by and not self.counts[State.RUNNING])
+
+
+@dataclass(frozen=True)
+class Silence:
+    """Of a running job's host by SSH. The hub's own absence is not counted."""
+
+    host: str
+    silent_s: float
+    left_s: float  # until the job moves
+
+
+@dataclass(frozen=True)
+class Holding:
+    """What an attempt has booked on all its hosts. Slots count only for a job without a card."""
+
+    cards: float = 0.0
+    slots: float = 0.0
+
+
+@dataclass(frozen=True)
+class Share:
+    """What somebody holds on this broker, and has used lately."""
+
+    name: str
+    cards: float
+    slots: float
+    card_use_s: float  # card-seconds, of which each half-life has left half
+    slot_use_s: float
+    waiting: int  # jobs of runs that are not paused
+    priorities: dict[str, int]  # how many open runs have each
 
 
 @dataclass(frozen=True)
@@ -94,6 +147,13 @@ class OpenRun:
     generation: str
     cardless: bool = False  # some of its jobs take no card
     crowded: dict[str, int] = field(default_factory=dict)  # by stage: the most jobs that may share a card
+    owner: str = ""
+    is_paused: bool = False
+    hosts: list[str] | None = None  # its `hosts` key
+
+    @property
+    def may_start_jobs(self) -> bool:
+        return not (self.phase.is_over or self.is_paused)
 
 
 class Order(str, Enum):
@@ -101,6 +161,7 @@ class Order(str, Enum):
 
     GO = "go"
     CANCEL = "cancel"
+    STOP = "stop"  # its run was paused, and the job will run again
     HALT = "halt"  # another host of its group has failed
     STALE = "stale"  # its lease ran out, so it no longer counts
 

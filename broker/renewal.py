@@ -13,6 +13,7 @@ from broker.connection import reaching
 from broker.hosts import Daemon, Host
 from broker.installation import THIS
 from broker.ledger import Ledger
+from broker.remote import waking
 from labq.files import write_text
 from labq.model.text import counted
 
@@ -27,10 +28,13 @@ def renew(ledger: Ledger) -> dict[str, str]:
     if sys.executable not in (known := _known_pythons())[:1]:
         with suppress(OSError):
             write_text(_pythons_file(), "\0".join(dict.fromkeys([sys.executable, *filter(os.path.exists, known)])))
-    is_idle = all(not (progress := ledger.progress(run)) or progress.done for run in ledger.open_runs())
+    is_idle = not ledger.needs_worker()
     replace_consumer(ledger, if_foreign=is_idle)
+    if is_idle:
+        waking.stop_foreign_link()
     pid = ondemand.worker().pid()
-    if not (host := next((host for host in ledger.hosts() if host.on_demand and host.pid == pid), None)):
+    here = (host for host in ledger.hosts() if host.on_demand and host.pid == pid and not host.ssh_name)
+    if not (host := next(here, None)):
         return {}
     differences = _differences(host)
     if not (is_outdated(host) or (is_idle and (differences or _is_foreign(host)))):
@@ -77,6 +81,8 @@ def _differences(host: Host) -> list[str]:
         found.append(f"The local worker is busy, and keeps its {counted(host.slots, 'CPU slot')} in place of {slots}.")
     if settings.gpu_ignore() != host.gpu_ignore:
         found.append(f"The local worker is busy, and keeps LABQ_GPU_IGNORE={','.join(host.gpu_ignore)}.")
+    if host.turns and host.turns.place != str(settings.locks()):
+        found.append(f"The local worker is busy, and keeps LABQ_LOCKS={host.turns.place}.")
     if (theirs := host.installation) and theirs.version != THIS.version:
         found.append(f"The local worker is busy, and runs labq {theirs.version} of {theirs.prefix}.")
     return found

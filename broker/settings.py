@@ -6,12 +6,14 @@ import getpass
 import math
 import os
 import socket
+import sys
 from pathlib import Path
 
 from labq.errors import BadInput
 
 BROKER_VARIABLES = ("LABQ_BROKER", "CELERY_BROKER_URL")
 FLOWER_NOTE_VARIABLE = "LABQ_FLOWER_NOTE"  # private: from `labq flower` to the Flower that it becomes
+HUB_VARIABLE = "LABQ_HUB"  # private: a `Posting` as JSON. Only a worker that a hub started has it
 ON_DEMAND_VARIABLE = "LABQ_ON_DEMAND"  # private: marks a daemon that a command started, and that leaves when idle
 BATCH_VARIABLE = "LABQ_BATCH_JOB"  # private: the Slurm job that `labq slurm` started this worker in
 
@@ -33,11 +35,26 @@ def host_home() -> Path:
     return root / socket.gethostname()
 
 
+def has_terminal() -> bool:
+    """Whether the user can be asked a question."""
+    return all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
+
+
+def locks() -> Path:
+    """Where this host's workers meet. No cleaner removes the default, and a service's private /tmp does not hide it."""
+    return Path(os.environ.get("LABQ_LOCKS") or "/dev/shm").expanduser().absolute()
+
+
 def user() -> str:
     try:
         return os.environ.get("LABQ_USER") or getpass.getuser()
     except (KeyError, OSError):  # a container's uid may have no name
         return str(os.getuid())
+
+
+def person() -> str:
+    """Who gives this command. People who share an account differ in LABQ_USER."""
+    return f"{os.getuid()}:{user()}"
 
 
 def lease_s() -> float:
@@ -66,6 +83,11 @@ def slots(default: int) -> int:
 
 def is_on_demand() -> bool:
     return ON_DEMAND_VARIABLE in os.environ
+
+
+def has_hub() -> bool:
+    """Whether this process is on a host that was reached by SSH."""
+    return bool(os.environ.get(HUB_VARIABLE))
 
 
 def batch_job() -> str:

@@ -9,6 +9,7 @@ from broker import cluster, local, ondemand
 from broker.connection import LedgerInUse
 from broker.keeper import other_clients
 from broker.ledger import Ledger
+from broker.remote import membership
 
 _TIMEOUT_S = 30
 
@@ -18,6 +19,7 @@ def take_down(say: Callable[[str], None]) -> None:
         say("Stopped this host's on-demand consumer." if _stop(ondemand.consumer()) else "Nothing was started here.")
         return
     if not (ledger := cluster.connect_if_used()):
+        membership.stop_all(None, say)
         say("The local cluster is not running.")
         return
     try:
@@ -34,6 +36,7 @@ def take_down(say: Callable[[str], None]) -> None:
     _stop(ondemand.keeper())  # first, as it starts the others again
     try:
         _stop(ondemand.worker())
+        membership.stop_all(ledger, say)
         if not cluster.standing_workers(ledger) or not ledger.open_runs():
             _stop(ondemand.consumer())
         ondemand.wait_until(lambda: not other_clients(ledger), 2)  # a producer may still be printing its table
@@ -47,7 +50,7 @@ def take_down(say: Callable[[str], None]) -> None:
 
 
 def _end_runs(ledger: Ledger, say: Callable[[str], None]) -> None:
-    entries = list(filter(None, map(ledger.entry, ledger.open_runs())))
+    entries = ledger.open_entries()
     for entry in entries:
         if ledger.cancel_run(entry.id, "`labq down` stopped the cluster"):
             say(f"Cancelled {entry.dir}; `labq resume` goes on with it.")

@@ -1,4 +1,4 @@
-"""What a job's own code may use. All of it is optional, and harmless outside a job (see docs/jobs.md).
+"""What a job's own code may use. All of it is optional, and harmless outside a job (see docs/reference/jobs.md).
 
 Public are the names in `__all__`, here and in the modules that it lists, and `Trainer`, which is not listed so that
 `import *` needs no torch. Each is imported when it is first used. The other modules hold what labq's packages share,
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from labq.trainer.base import Trainer as Trainer
 
 __all__ = ["Context", "context", "data", "dist", "errors", "log", "parallel", "should_stop"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def _lazy_getattr(package: str, **modules: str) -> Callable[[str], object]:

@@ -1,16 +1,16 @@
 """The submitting side: `config` reads, `planning` plans, `submitting` starts a run, and `following` looks at it.
 
 Public: the `labq` command, `python -m producers.grid`, `.record` and `.train`, and from Python `submit`,
-`submit_function` and the `Run` that they return, with its `Status`. Every module's own names are private.
+`submit_function`, `load` and the `Run` that they return, with its `Status`. Every module's own names are private.
 """
 
 from __future__ import annotations
 
 TYPE_CHECKING = False  # without importing anything that a file in the user's folder could shadow
 if TYPE_CHECKING:
-    from producers.api import Run, Status, submit, submit_function
+    from producers.api import Run, Status, load, submit, submit_function
 
-__all__ = ["Run", "Status", "submit", "submit_function"]
+__all__ = ["Run", "Status", "load", "submit", "submit_function"]
 
 
 def __getattr__(name: str) -> object:

@@ -15,29 +15,41 @@ import labq
 from labq.errors import ExitCode, LabqError
 from producers.terminal.text import say
 
-# A verb's module is imported only when it is used, so that `status` does not wait for the config reader.
-VERBS = {
-    "grid": "submit",
-    "train": "submit",
-    "record": "record",
-    "run": "single",
-    "call": "single",
-    "resume": "submit",
-    "init": "authoring",
-    "status": "status",
-    "watch": "watch",
-    "logs": "logs",
-    "report": "report",
-    "verify": "record",
-    "cancel": "control",
-    "workers": "workers",
-    "doctor": "doctor",
-    "flower": "flower",
-    "slurm": "slurm",
-    "down": "control",
-    "schema": "authoring",
-    "completion": "completion",
+# The verbs by task, each with its module in producers/commands/. That is imported only when the verb is used, so that
+# `status` does not wait for the config reader.
+TASKS = {
+    "First day": {"init": "authoring", "grid": "submit", "watch": "watch", "logs": "logs", "report": "report"},
+    "Run": {"run": "single", "train": "submit", "record": "record", "call": "single", "resume": "submit"},
+    "Follow and steer": {
+        "status": "status",
+        "runs": "runs",
+        "ui": "ui",
+        "debug": "debug",
+        "cancel": "control",
+        "pause": "control",
+        "limit": "control",
+    },
+    "Results": {
+        "compare": "compare",
+        "plot": "plot",
+        "best": "best",
+        "paper": "paper",
+        "fetch": "fetch",
+        "verify": "record",
+        "clean": "clean",
+    },
+    "Machines": {
+        "host": "host",
+        "workers": "workers",
+        "shell": "shell",
+        "doctor": "doctor",
+        "flower": "flower",
+        "slurm": "slurm",
+        "down": "control",
+    },
+    "Editor and shell": {"schema": "authoring", "completion": "completion"},
 }
+VERBS = {verb: module for verbs in TASKS.values() for verb, module in verbs.items()}
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 80}
 
 
@@ -68,22 +80,30 @@ class _Verbs(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return _command(cmd_name) if cmd_name in VERBS else None
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, VERBS))
+        for task, verbs in TASKS.items():
+            with formatter.section(task):
+                formatter.write_dl([(verb.ljust(width), _command(verb).get_short_help_str(200)) for verb in verbs])
 
-@click.group(cls=_Verbs, context_settings=_SETTINGS)
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """The verbs come first."""
+        self.format_commands(ctx, formatter)
+        click.Command.format_options(self, ctx, formatter)
+
+
+_EPILOG = """`labq VERB --help` has examples. Nothing needs starting: labq brings up a private cluster on this host,
+unless LABQ_BROKER names a shared Redis."""
+
+
+@click.group(cls=_Verbs, context_settings=_SETTINGS, epilog=_EPILOG)
 @click.version_option(labq.__version__, message="labq %(version)s")
 def root() -> None:
     """Run experiments on your GPU machines, and get the finished table.
 
     \b
-      labq init -- python train.py    write a starter sweep.yaml
-      labq grid sweep.yaml            run a sweep and print its table
-      labq grid sweep.yaml --resume   run only what has not succeeded
-      labq run -- python train.py     one job, with no config
-      labq run --file cmds.txt        a job for each line
-      labq watch                      follow the latest run
-
-    LABQ_BROKER names a shared Redis. Without it, a private cluster starts on
-    this host when it is needed.
+      labq init -- python train.py --lr 1e-3   # drafts sweep.yaml
+      labq grid sweep.yaml                     # runs it, and prints its table
     """
 
 

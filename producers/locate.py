@@ -3,40 +3,18 @@
 from __future__ import annotations
 
 import difflib
-import hashlib
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from broker import cluster, settings
+from broker import cluster
 from labq.errors import BadInput
-from labq.files import write_text
 from labq.model.spec import Job
+from labq.model.text import first_few
 from producers.paths import short_path
+from results.catalog.roots import output_roots
 from results.rundir import RunDir
 from results.view import RunView
-
-
-def remember(root: Path) -> None:
-    """Note an output root, so that commands typed in this directory find its runs by number."""
-    if os.path.realpath(root) not in map(os.path.realpath, roots := output_roots()):
-        with suppress(OSError):
-            settings.host_home().mkdir(mode=0o700, parents=True, exist_ok=True)
-            _memo().parent.mkdir(exist_ok=True)
-            write_text(_memo(), "\0".join(map(str, [*roots[1:], root])))
-
-
-def output_roots() -> list[Path]:
-    """`runs`, and the others that were submitted to from this directory."""
-    try:
-        return [Path.cwd() / "runs", *map(Path, _memo().read_text(encoding="utf-8").split("\0"))]
-    except OSError:
-        return [Path.cwd() / "runs"]
-
-
-def _memo() -> Path:
-    return settings.host_home() / "outputs" / hashlib.sha256(os.getcwdb()).hexdigest()[:16]
 
 
 def known_runs(roots: Sequence[Path] | None = None) -> list[RunDir]:
@@ -89,7 +67,7 @@ def find_job(run: RunDir, text: str) -> Job:
     if len(found) == 1:
         return found[0]
     if found:
-        names = ", ".join(job.name for job in found[:3]) + ", ..." * (len(found) > 3)
+        names = first_few([job.name for job in found])
         raise BadInput(f"{text} fits {len(found):,} jobs ({names}). Name one.")
     near = difflib.get_close_matches(text, [job.name for job in jobs[:10_000]], n=1)
     advice = f"Did you mean {near[0]}?" if near else f"`labq status {run.number}` lists them."

@@ -12,6 +12,11 @@ def short_path(path: Path, *, quoted: bool = False) -> str:
     return shlex.quote(text) if quoted else text
 
 
+def nearest_existing(path: Path) -> Path:
+    """The path itself, or else the folder in which it would be made."""
+    return next(filter(os.path.exists, (path, *path.parents)))
+
+
 def holds(folder: Path, path: Path) -> bool:
     """Whether `path` is `folder` or lies in it, or is reached through a link that lies in it."""
     real, steps = os.path.realpath(folder), (path.absolute(), *path.absolute().parents)

@@ -47,6 +47,7 @@ class Submission:
     snapshot: SnapshotOptions = field(default_factory=SnapshotOptions)
     env: dict[str, str] = field(default_factory=dict, repr=False)  # expanded, so for the ledger only
     job_env: dict[str, list[str]] = field(default_factory=dict, repr=False)  # the same, cut at its placeholders
+    reuse: bool = False  # take the results of earlier runs where they still hold
     mail: Mail | None = None
     slurm: Batch | None = None
     remove_dirs: list[Path] = field(default_factory=list)  # absolute; emptied before a fresh run

@@ -1,4 +1,4 @@
-"""The results consumer. It holds the runs that it can write to, and wakes their followers when they change."""
+"""The results consumer. It holds the runs that it may serve, and wakes their followers when they change."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from contextlib import suppress
 from broker import cluster, mail_check, settings
 from broker.hosts import Daemon
 from broker.ledger import Ledger
+from broker.records import RunEntry
 from labq.errors import LabqError, NoBroker
 from labq.files import exists_now
 from results.follower import RunFollower
@@ -21,6 +22,8 @@ from results.mail.smtp import examine_server
 from results.rundir import RunDir
 
 logger = logging.getLogger("labq.consumer")
+
+_YIELD_S = 1.5  # longer than a standing consumer's heartbeat
 
 
 class Consumer:
@@ -31,6 +34,7 @@ class Consumer:
         self._ledger = ledger
         self._followers: dict[str, RunFollower] = {}
         self._passed_over: set[str] = set()  # until the next heartbeat
+        self._unheld_since: dict[str, float] = {}
         self._mail_check = threading.Thread()
 
     def run(self) -> None:
@@ -62,6 +66,7 @@ class Consumer:
         """Reap, renew the holds, and look at every open run: an event may have been missed."""
         runs = self._ledger.tick(self._record).runs
         self._passed_over.clear()
+        self._unheld_since = {run: since for run, since in self._unheld_since.items() if run in runs}
         for run, follower in list(self._followers.items()):
             if not (run in runs and follower.is_alive() and self._ledger.lease_run(run, self.id)):
                 self._followers.pop(run).dismiss()
@@ -86,9 +91,20 @@ class Consumer:
             except (ValueError, KeyError, TypeError) as error:
                 logger.debug("cannot read run %s: %r", run, error)
                 return
-            if entry and _is_within_reach(RunDir(entry.dir)) and self._ledger.lease_run(run, self.id):
+            if entry and self._may_take(entry) and self._ledger.lease_run(run, self.id):
                 self._followers[run] = RunFollower(self._ledger, entry)
                 self._followers[run].start()
+
+    def _may_take(self, entry: RunEntry) -> bool:
+        """One that a producer started has her account and her mail settings, so it yields to a standing one."""
+        if self._record.on_demand and not cluster.is_local():
+            if not entry.is_mine:
+                return False
+            waited_s = time.monotonic() - self._unheld_since.setdefault(entry.id, time.monotonic())
+            if waited_s < _YIELD_S and any(not each.on_demand for each in self._ledger.consumers()):
+                return False
+            del self._unheld_since[entry.id]
+        return _is_within_reach(RunDir(entry.dir))
 
     def _leave(self) -> None:
         for follower in self._followers.values():

@@ -11,16 +11,21 @@ from contextlib import suppress
 from broker import cluster, settings
 from broker.ledger import Ledger
 from broker.records import RunEntry, RunProgress
+from broker.remote.files.fetching import abandon
 from labq.errors import LabqError, NoBroker
 from labq.files import exists_now, is_out_of_reach
+from labq.model.handover import hand_over, is_anothers
 from labq.model.outcome import Outcome
 from labq.model.states import Phase
 from results import crosstalk, outputs
+from results.earlier import remove_replaced
 from results.kinds import RunKind, kind_of
 from results.mail.message import compose
 from results.mail.smtp import MailError, deliver
+from results.order.ordering import Ordering
 from results.page.writer import PageWriter
 from results.rundir import RunDir
+from results.throttle import Throttle
 from results.triage import Triage
 from results.view import RunView
 
@@ -28,7 +33,6 @@ logger = logging.getLogger("labq.consumer")
 
 MAIL_RETRY_S = (2, 10, 30, 60, 120, 300, 600, 1800)  # the pauses between tries, about 50 minutes in all
 _GATHER_S, _MAX_GATHER_S = 0.02, 0.1
-_REVIEW_S = 5.0
 _LARGE_RUN = 10_000  # jobs, whose tables take a second to write
 
 
@@ -43,11 +47,13 @@ class RunFollower(threading.Thread):
         self._unrecorded: dict[str, Outcome] = {}
         self._kind: RunKind | None = None
         self._triage: Triage | None = None
+        self._ordering: Ordering | None = None
         self._page = PageWriter()
         self._gather_s = _GATHER_S
         self._stale_tables = True
-        self._tables_at = self._beat_at = 0.0
-        self._review_at = time.monotonic() + _REVIEW_S
+        self._beat_at = 0.0
+        self._tables_throttle = Throttle(rest_per_cost=10, least_rest_s=0.5)
+        self._review_throttle = Throttle(rest_per_cost=100, least_rest_s=5, starts_resting=True)
         self._complaint = ""
         self._has_finished = False
         self._mailed: str | None = None  # the generation whose mail needs no further try
@@ -98,6 +104,10 @@ class RunFollower(threading.Thread):
         self._gather_s = _GATHER_S if view.plan.search else min(_MAX_GATHER_S, _GATHER_S * max(1, len(moved)))
         if not (progress := view.progress):
             return True
+        if progress.notes:
+            self._run.write_limit(view.plan.policy.max_parallel, progress.limit)
+            self._run.note(*progress.notes.values())
+            self._ledger.noted(self._id, max(progress.notes))
         if progress.phase is Phase.LIVE:  # while a resume submits, the ledger still shows failures that it will undo
             if not self._triage or self._triage.plan is not view.plan:
                 self._triage, moved = Triage(view, self._ledger), view.outcomes
@@ -111,6 +121,7 @@ class RunFollower(threading.Thread):
             self._run.beat(cluster.name())
             self._beat_at = time.monotonic() + settings.tick_s()
         self._stale_tables |= bool(self._unrecorded)
+        self._ordering_of(view, progress).follow(view.outcomes, self._unrecorded)
         outputs.record(view, self._unrecorded)
         self._kind = kind_of(view, self._kind)
         self._kind.advance(self._unrecorded)
@@ -120,16 +131,20 @@ class RunFollower(threading.Thread):
         # A large run that is cancelled ends as soon as its jobs have stopped, and would then write all this again.
         if progress.cancelled and len(view.jobs) > _LARGE_RUN:
             return False
-        if self._stale_tables and (began := time.monotonic()) >= self._tables_at:
-            outputs.write_tables(view)
+        if self._stale_tables and self._tables_throttle.is_due:
+            with self._tables_throttle.working():
+                outputs.write_tables(view)
             self._stale_tables = False
-            # Tables cost time in proportion to the run. Spending a tenth on them keeps the cost per job flat.
-            self._tables_at = time.monotonic() + max(0.5, 10 * (time.monotonic() - began))
-        if (began := time.monotonic()) >= self._review_at:
-            crosstalk.review(view)
-            self._review_at = time.monotonic() + max(_REVIEW_S, 100 * (time.monotonic() - began))
+        if self._review_throttle.is_due:
+            with self._review_throttle.working():
+                crosstalk.review(view)
         self._page.keep_current(self._kind, has_moved=bool(moved))
         return False
+
+    def _ordering_of(self, view: RunView, progress: RunProgress) -> Ordering:
+        if not self._ordering or self._ordering.generation != progress.generation:
+            self._ordering = Ordering(self._ledger, self._run, self._id, progress.generation, view.plan, view.jobs)
+        return self._ordering
 
     def _finish(self, view: RunView, progress: RunProgress) -> bool:
         if not progress.phase.is_over:
@@ -137,6 +152,7 @@ class RunFollower(threading.Thread):
                 return False
             outputs.write_tables(view)
             outputs.write_errors(view)
+            self._ordering_of(view, progress).save(view.outcomes)
             crosstalk.review(view)
             self._page.write(kind_of(view, self._kind))
             remarks = self._mail(view, progress)
@@ -160,10 +176,24 @@ class RunFollower(threading.Thread):
         with self._run.lock():
             if not self._still_stands(progress):
                 return False
+            self._hand_over_lost(view)
             self._run.remove_slots()
+            self._run.remove_transfers()
+            remove_replaced(self._run, view.outcomes, abandon)
             corrected = kind_of(view, self._kind).conclude()
             self._ledger.put_jobs(self._id, ((job, corrected[job.name]) for job in view.jobs if job.name in corrected))
             return not corrected
+
+    def _hand_over_lost(self, view: RunView) -> None:
+        """A worker that was killed could not hand over its jobs' files. A consumer of the same account can."""
+        if not is_anothers(self._run):
+            return
+        ended_badly = [(self._run.job(name), each) for name, each in view.outcomes.items() if not each.state.is_good]
+        lost = [
+            job.path for job, each in ended_badly if each.attempts and not job.attempt(each.attempts).result.exists()
+        ]
+        if lost:
+            hand_over(self._run, *lost, self._run.src, *self._run.slots())
 
     def _still_stands(self, progress: RunProgress) -> bool:
         """False after a resume, and after more jobs came from a producer that had been given up for dead."""

@@ -10,6 +10,8 @@ from labq.model.packing import room_for
 from labq.model.spec import AUTO, MAIN_STAGE
 from results.view import RunView
 
+_BUSY = 0.625  # up to which packing is sure to help
+
 
 def remarks(view: RunView) -> list[str]:
     """For each stage, how it was packed, or that it could have been."""
@@ -35,5 +37,5 @@ def _remark(view: RunView, stage: str, outcomes: list[Outcome]) -> str | None:
     took_turns = sum(len(outcome.gpus) for outcome in outcomes) > len(cards)
     if request.per_gpu or request.gpu_memory or request.nodes > 1 or not (took_turns and peak and shares):
         return None
-    room = room_for(peak, capacity, fmean(shares))
+    room = room_for(peak, capacity, fmean(shares)) if fmean(shares) <= _BUSY else 1
     return f"{figures}. `resources: {{per_gpu: auto}}` would put up to {room} on a card." if room > 1 else None

@@ -1,4 +1,4 @@
-"""The run directory, a run's durable record. With labq/model/paths.py, this module alone knows the paths in it."""
+"""The run directory, a run's durable record. With labq/model/paths.py, this module has the paths in it."""
 
 from __future__ import annotations
 
@@ -59,6 +59,7 @@ class RunInfo(msgspec.Struct, frozen=True):
     git: Commit | None = None
     python: Interpreter | None = None
     packages: dict[str, str] = {}
+    assumed: dict[str, str] = {}  # by --assume, what the jobs used that ran before a parameter was added
     dir: str = msgspec.field(name="_dir", default="")  # where it lay while its project was `source`
     carried: list[str] = msgspec.field(name="_carried", default=[])  # what jobs wrote into an earlier src/
 
@@ -138,6 +139,10 @@ class RunDir(RunPaths):
         return self.private / "rungs.jsonl"
 
     @property
+    def durations(self) -> Path:
+        return self.private / "durations.json"
+
+    @property
     def abort(self) -> Path:
         return self.path / "abort.txt"
 
@@ -153,6 +158,11 @@ class RunDir(RunPaths):
     def plan_file(self) -> Path:
         """The plan on its first line, then a job per line: one file, so that the two change together."""
         return self.private / "plan.jsonl"
+
+    @property
+    def restart(self) -> Path:
+        """The jobs that a resume is about to start afresh; see producers/submitting/restarting.py."""
+        return self.private / "restart.json"
 
     @property
     def slurm_batch(self) -> Path:
@@ -242,6 +252,31 @@ class RunDir(RunPaths):
         with suppress(FileNotFoundError, ValueError):
             return codec.loads(list[Notice], (self.private / "notices.json").read_text("ascii"))
         return []
+
+    def write_limit(self, max_parallel: int | None, limit: int | None) -> None:
+        """Keep what `labq limit` has put in place of the config's key, for a resume that Redis cannot tell."""
+        if limit == max_parallel:
+            self._limit_file.unlink(missing_ok=True)
+        else:
+            write_text(self._limit_file, json.dumps({"format": 1, "max_parallel": max_parallel, "limit": limit or 0}))
+
+    def limit_over(self, max_parallel: int | None) -> int | None:
+        """What `labq limit` has set, with 0 for no limit. It is forgotten once the key has another value."""
+        with suppress(FileNotFoundError), _undamaged(self._limit_file):
+            stored = json.loads(self._limit_file.read_text("ascii"))
+            if stored["max_parallel"] == max_parallel:
+                return int(stored["limit"])
+            self._limit_file.unlink()
+        return None
+
+    @property
+    def _limit_file(self) -> Path:
+        return self.private / "limit.json"
+
+    def remove_transfers(self) -> None:
+        """Call when all jobs have ended. A host that was lost while it sent files never comes back for them."""
+        for folder in self.private.glob(self.incoming("*").name):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def remove_slots(self) -> None:
         """Call when all jobs have ended. One that holds a lost attempt's files stays, for that job's next attempt."""

@@ -1,4 +1,4 @@
-"""Telling a broken host, or a broken run, from jobs that merely fail (see docs/guarantees.md).
+"""Telling a broken host, or a broken run, from jobs that merely fail (see docs/explanation/guarantees.md).
 
 A worker on which job after job fails within seconds, in the same way, is barred from the run while one of those jobs is
 tried elsewhere. If it works there, the rest follow and the bar stays. If not, the jobs were at fault.
@@ -63,6 +63,7 @@ class Triage:
         self._proven: set[_WorkerStage] = set()
         self._causes: dict[tuple[str, str], set[str]] = defaultdict(set)  # stage and cause -> workers
         self._running: dict[str, tuple[_WorkerStage, float]] = {}  # by job, with when it was first seen
+        self._skipping: set[str] = set()  # jobs for whose sake others were skipped
         self._first_failures: dict[str, Outcome] | None = {}  # None once a job succeeds or causes differ
 
     def step(self, moved: Mapping[str, Outcome]) -> bool:
@@ -75,6 +76,10 @@ class Triage:
         for name, outcome in sorted(moved.items(), key=lambda item: item[1].started or 0):
             self._observe(self._jobs[name], outcome)
         revived = [job for where, streak in self._streaks.items() for job in self._judge(where, streak)]
+        # A host that was given up for its silence may bring a success after all.
+        mended = {name for name in self._skipping & moved.keys() if moved[name].state is State.SUCCEEDED}
+        self._skipping -= mended
+        revived += mended
         bars = {where.worker: why for where, streak in self._streaks.items() if (why := _explain(streak))}
         if bars != progress.bars:
             self._ledger.set_bars(self._view.id, progress.generation, bars)
@@ -90,6 +95,8 @@ class Triage:
             self._running.setdefault(job.name, (where, time.monotonic()))
             return
         self._running.pop(job.name, None)
+        if outcome.state is State.SKIPPED and job.after:
+            self._skipping.add(job.after)
         streak = self._streaks.get(where)
         is_open = not streak or streak.verdict is _Verdict.OPEN
         if outcome.state.is_good:

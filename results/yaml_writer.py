@@ -2,25 +2,43 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import yaml
 
+from labq.errors import BadInput
 from labq.model.values import Value, type_scalar
 
 _TAG = "tag:yaml.org,2002:"
 _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _RESOLVER = yaml.resolver.Resolver()
 
 
 def write_yaml(tree: Any) -> str:
-    """`tree` is dicts and lists of `Value`s. A PyYAML node in it is written as it was read."""
+    """`tree` is dicts and lists of `Value`s."""
     return str(yaml.serialize(_node(tree), Dumper=_DUMPER, allow_unicode=True, width=2**30))
 
 
+def read_written(text: bytes) -> dict[str, Any]:
+    """The mapping that `write_yaml` made a text from."""
+    with suppress(yaml.YAMLError):
+        if isinstance(root := yaml.compose(text, _LOADER), yaml.MappingNode):
+            return dict(_tree(root))
+    raise BadInput("The run's config.yaml is damaged.")
+
+
+def _tree(node: Any) -> Any:
+    if isinstance(node, yaml.MappingNode):
+        return {key.value: _tree(item) for key, item in node.value}
+    if isinstance(node, yaml.SequenceNode):
+        return list(map(_tree, node.value))
+    data = node.value if node.style and node.tag == f"{_TAG}str" else type_scalar(node.value)
+    return Value(node.value, float(data) if node.value in ("inf", "-inf", "nan") and "float" in node.tag else data)
+
+
 def _node(tree: Any) -> yaml.Node:
-    if isinstance(tree, yaml.Node):
-        return tree
     if isinstance(tree, dict):
         return yaml.MappingNode(f"{_TAG}map", [(_text(name), _node(item)) for name, item in tree.items()])
     if isinstance(tree, list):

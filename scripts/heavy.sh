@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Install what only the heavy tests need: pdflatex, Chromium, OpenMP, PyBullet, bindfs, and older and newer Pythons.
+# Install what only the heavy tests need: pdflatex, Chromium, OpenMP, PyBullet, bindfs, sshd, and other Pythons.
 source "$(dirname "$0")/common.sh"
 PATH=$VENV/bin:$PATH
 
@@ -63,6 +63,16 @@ fi
 if ! has ip && can_use_apt; then
     apt_update
     apt_install iproute2
+fi
+
+if { ! has ssh || ! PATH=$PATH:/usr/sbin has sshd || ! has tcsh || ! has fish; } && can_use_apt; then
+    apt_update
+    # The tests start sshd for one connection at a time. The package's own service would listen on every interface.
+    if ! PATH=$PATH:/usr/sbin has sshd; then
+        as_root mkdir -p /etc/ssh
+        as_root touch /etc/ssh/sshd_not_to_be_run
+    fi
+    apt_install openssh-client openssh-server openssl tcsh fish
 fi
 
 if ! has bindfs && can_use_apt; then

@@ -1,16 +1,18 @@
 #!/usr/bin/env bash
-# Install what `make bench` compares labq with. Ray, Dask and HyperQueue go into .tools/peers, an environment that also
-# sees .venv's packages, so that they use the same torch and change none of its versions.
+# Make .tools/peers, where `python -m benchmarks peers` runs labq and the runners that it is compared with. It is an
+# environment as a user has one: no editable install and no test tools. The benchmark puts labq's wheel into it.
 source "$(dirname "$0")/common.sh"
 
 peers=$TOOLS/peers
-packages_of() { "$1/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }
+install() { "$peers/bin/python" -m pip install --quiet --constraint constraints.txt "$@"; }
 
+if compgen -G "$peers/lib/*/site-packages/venv.pth" >/dev/null; then rm -rf "$peers"; fi # one that sees .venv
 [ -x "$peers/bin/python" ] || "$VENV/bin/python" -m venv "$peers"
-packages_of "$VENV" >"$(packages_of "$peers")/venv.pth"
-for package in ray distributed hyperqueue; do
+say "installing labq's dependencies and transformers into .tools/peers with pip; this can take a few minutes"
+install '.[torch]' 'transformers[torch]' || die "pip failed. Mend what it names above, and run make peers again."
+for package in distributed ray hyperqueue; do
     say "installing $package into .tools/peers with pip"
-    "$peers/bin/python" -m pip install --quiet --constraint constraints.txt "$package" || say "going on without $package"
+    install "$package" || say "going on without $package"
 done
 
 if ! has parallel; then

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # See to it that a Redis or Valkey server, 6.0.6 or later, is on PATH or in .venv/bin. No service is started.
-# shellcheck disable=SC2317 # the from_* functions are called through a variable
+# shellcheck disable=SC2317 # its functions are called through a variable
 source "$(dirname "$0")/common.sh"
 PATH=$VENV/bin:$PATH
 
@@ -14,8 +14,7 @@ is_recent() {
 }
 works() { is_recent "$("$1" --version 2>/dev/null)"; }
 
-# With the arguments of apt-cache.
-apt_has_recent() { is_recent "$(LC_ALL=C apt-cache "$@" policy redis-tools | grep Candidate:)"; }
+apt_has_recent() { is_recent "$(LC_ALL=C apt-cache policy redis-tools | grep Candidate:)"; }
 
 from_valkey() {
     works valkey-server || return
@@ -36,35 +35,13 @@ from_homebrew() {
     brew install redis && expose redis-server "$(brew --prefix redis)/bin/redis-server" && works redis-server
 }
 
-from_debian_packages() {
-    has apt-get && has dpkg || return
-    local root=$TOOLS/redis apt=$TOOLS/apt packages deb libraries
-    # Package lists of our own, as only root can refresh the system's.
-    local options=(-o "Dir::State::Lists=$apt/lists" -o "Dir::Cache=$apt/cache" -o Debug::NoLocking=1)
-    rm -rf "$root" "$apt"
-    mkdir -p "$root" "$apt/lists/partial" "$apt/cache/archives/partial"
-    say "looking for redis-tools among the system's packages, to unpack it without root"
-    apt-get -qq "${options[@]}" update 2>"$apt/update.log" || cat "$apt/update.log" >&2
-    apt_has_recent "${options[@]}" || return
-    packages=$(apt-get "${options[@]}" --simulate --no-install-recommends install redis-tools |
-        awk 'BEGIN {printf "redis-tools"} $1 == "Inst" && $2 ~ /^lib/ {printf " %s", $2}') || return
-    say "unpacking into $root: $packages"
-    # shellcheck disable=SC2086
-    (cd "$apt" && apt-get -qq "${options[@]}" download $packages) || return
-    for deb in "$apt"/*.deb; do dpkg -x "$deb" "$root" || return; done
-    rm -rf "$apt"
-    ln -s "$DEBIAN_PROGRAM" "$root/redis-server"
-    libraries=$(find "$root" -name '*.so.*' -exec dirname {} \; | sort -u | paste -s -d : -)
-    expose redis-server "$(command -v env)" "LD_LIBRARY_PATH=$libraries" "$root/redis-server" && works redis-server
-}
-
-from_conda() {
-    conda_install "$TOOLS/redis" 'redis-server>=6.0.6' && expose redis-server "$TOOLS/redis/bin/redis-server" &&
-        works redis-server
+without_root() { # as `labq doctor --install-redis` does
+    say "getting Redis without root, into $TOOLS/redis"
+    "$VENV/bin/python" -m broker.redis_program "$TOOLS/redis" && expose redis-server "$TOOLS/redis/bin/redis-server"
 }
 
 if works redis-server; then exit; fi
-for way in from_valkey from_apt from_homebrew from_debian_packages from_conda; do
+for way in from_valkey from_apt from_homebrew without_root; do
     rm -f "$VENV/bin/redis-server"
     hash -r
     if $way; then exit; fi

@@ -1,5 +1,6 @@
 """Fixtures for tests that go through a real Redis, real workers and the real consumer."""
 
+import hashlib
 import json
 import shutil
 import signal
@@ -8,6 +9,14 @@ from contextlib import closing
 import pytest
 
 from tests.lab import Lab
+from tests.sshhosts import SshHosts
+
+
+@pytest.fixture(autouse=True)
+def own_meeting_place(monkeypatch, tmp_path_factory, request):
+    """Stand-in cards have the same UUIDs in every test, and must not meet."""
+    name = hashlib.sha256(request.node.nodeid.encode()).hexdigest()[:12]
+    monkeypatch.setenv("LABQ_LOCKS", str(tmp_path_factory.getbasetemp() / f"locks-{name}"))
 
 
 @pytest.fixture(scope="session")
@@ -36,6 +45,13 @@ def local(tmp_path):
     """A project with no broker set, and nothing running."""
     with closing(Lab(tmp_path)) as lab:
         yield lab
+
+
+@pytest.fixture
+def ssh_hosts(local):
+    """Starts hosts that `local` reaches by SSH."""
+    with closing(SshHosts(local)) as hosts:
+        yield hosts
 
 
 @pytest.fixture

@@ -56,12 +56,14 @@ class Lab:
             MARK: self.mark,
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "LABQ_HOME": str(self.root / "home"),
+            "LABQ_LOCKS": str(self.root / "locks"),
             "LABQ_USER": "tester",
             "LABQ_SLOTS": "2",
             "CUDA_VISIBLE_DEVICES": "",
             **env,
         }
         self.redis = None
+        self.prefix = []  # a command that runs each of its commands, as under another account
         self._children = []
 
     # The project
@@ -94,7 +96,7 @@ class Lab:
 
     def run(self, *argv, code=0, timeout=150, **env):
         done = subprocess.run(
-            list(map(str, argv)),
+            [*self.prefix, *map(str, argv)],
             cwd=self.dir,
             env=self._env(env),
             stdin=subprocess.DEVNULL,
@@ -114,7 +116,7 @@ class Lab:
         log = self.root / f"{len(self._children)}-{Path(str(argv[0])).name}.log"
         with open(log, "ab") as file:
             child = subprocess.Popen(
-                list(map(str, argv)),
+                [*self.prefix, *map(str, argv)],
                 cwd=cwd or self.dir,
                 env=self._env(env),
                 stdin=subprocess.DEVNULL,
@@ -171,6 +173,10 @@ class Lab:
     def ledger(self):
         return Ledger(self.env["LABQ_BROKER"], float(self.env.get("LABQ_LEASE_S", 30)))
 
+    @property
+    def local_ledger(self):
+        return Ledger(f"redis+socket://{next(self.root.glob('home/*/redis.sock'))}")
+
     def start_worker(self, queue="gpu", *, wait=True, **env):
         worker = self.spawn("celery", "-A", "workers", "worker", "-Q", queue, cwd=self.root, **env)
         if wait:
@@ -210,6 +216,11 @@ class Lab:
                 if words in " ".join(process.cmdline()):
                     found.append(process)
         return found
+
+    def connections(self, words=""):
+        """The ssh processes that hold one open. Some releases of OpenSSH rename them."""
+        masters = {*self.running("[mux]"), *self.running("-oControlMaster=yes")}
+        return [process for process in self.running(words) if process in masters]
 
     def close(self):
         def all_gone():

@@ -1,4 +1,4 @@
-"""docs/config.md and docs/commands.md name every key, option and variable that there is, and no other."""
+"""The reference's config.md and commands.md name every key, option and variable that there is, and no other."""
 
 import re
 from pathlib import Path
@@ -10,11 +10,12 @@ from producers.commands.json_schema import config_schema
 
 ROOT = Path(__file__).resolve().parents[1]
 PRIVATE = {"CONTEXT", "SOURCE", "FROZEN", "RUNNER", "NOTE", "RECIPE", "STACKS_AT", "WANDB"}
-PRIVATE |= {"ON_DEMAND", "BATCH_JOB", "FLOWER_NOTE"}
+PRIVATE |= {"ON_DEMAND", "BATCH_JOB", "FLOWER_NOTE", "DEBUG", "HUB", "DRAFT"}
 
 
 def page(name):
-    return (ROOT / "docs" / name).read_text()
+    [found] = ROOT.glob(f"docs/*/{name}")
+    return found.read_text()
 
 
 def keys_in(schema):
@@ -37,7 +38,9 @@ def test_every_key_is_in_the_reference_and_no_other():
 
 def test_every_option_is_in_the_reference_and_no_other():
     commands = [cli.root, *(cli.root.get_command(click.Context(cli.root), verb) for verb in cli.VERBS)]
-    options = {name for command in commands for each in command.params for name in each.opts if name.startswith("--")}
+    commands += [each for group in commands[1:] for each in getattr(group, "commands", {}).values()]
+    names = (name for command in commands for each in command.params for name in (*each.opts, *each.secondary_opts))
+    options = {name for name in names if name.startswith("--")}
     assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]*", page("commands.md"))) == options | {"--help"}
 
 

@@ -25,16 +25,38 @@ def allocate(host: Host, request: Resources) -> Booking | None:
 def spare(host: Host, waiting: Resources) -> Host:
     """The host without what a waiting request could use, so that what runs on the rest cannot delay it."""
     wanted = suitable_cards(host, waiting) if waiting.gpus else []
+    wanted += [card for card in host.cards if card.withheld]  # only the waiting request can take its turn for those
     cards = [replace(card, unusable="is being kept free") if card in wanted else card for card in host.cards]
     cores = (waiting.cpus or 0) if waiting.gpus else host.cores
     return replace(host, cards=cards, bookings=[*host.bookings, Booking(cores=cores, host_memory=waiting.memory or 0)])
 
 
+def cards_wanted(host: Host, request: Resources) -> tuple[int, list[Card]]:
+    """How many more cards a request needs from the other parties on the host, and which would do.
+
+    It needs none while it waits for something else as well, such as cores or this worker's own jobs.
+    """
+    request = sized(host, request)
+    alone = replace(host, cards=[replace(card, withheld=None) for card in host.cards])
+    if not request.gpus or not (booking := allocate(alone, request)):
+        return 0, []
+    fitting = [card for card in suitable_cards(alone, request) if _fits(alone, card, booking.share, booking.memory)]
+    others = [card for card in fitting if not _booked_share(host, card)]
+    return min(len(others), max(1, request.gpus - len(fitting) + len(others))), others
+
+
 def has_room(host: Host, *, cardless_work: bool) -> bool:
-    """Whether some job could start. On a host with cards, free cores count only while jobs without one are about."""
+    """Whether some job could start, or wait its turn for a colleague's card.
+
+    On a host with cards, free cores count only while jobs without one are about.
+    """
     if any(not card.unusable and _booked_share(host, card) < 1 - _SLACK for card in host.cards):
         return True
-    return (cardless_work or not host.cards) and allocate(host, Resources(gpus=0)) is not None
+    return (cardless_work or not host.cards) and has_free_slot(host)
+
+
+def has_free_slot(host: Host) -> bool:
+    return allocate(host, Resources(gpus=0)) is not None
 
 
 def _on_cpus(host: Host, request: Resources) -> Booking:
@@ -62,6 +84,7 @@ def _fits(host: Host, card: Card, share: float, memory: int) -> bool:
     booked = sum(booking.memory for booking in host.bookings if card.uuid in booking.cards)
     return (
         not card.unusable
+        and not card.withheld
         and _booked_share(host, card) + (share or memory / card.memory) <= 1 + _SLACK
         and booked + memory <= card.memory - card.taken
     )

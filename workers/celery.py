@@ -16,8 +16,9 @@ from celery.worker.control import inspect_command
 
 from broker import cluster, installation, settings
 from broker.app import make_app
-from broker.ledger import MESSAGE_VERSION, TASKS
+from broker.ledger import MESSAGE_VERSION, TASKS, Ledger
 from broker.records import Ticket
+from broker.remote.layout import posting
 from labq.errors import JobFailed, LabqError, NoBroker
 from labq.model import codec
 from labq.model.attempt import Verdict
@@ -38,7 +39,8 @@ def _give_up(error: LabqError) -> NoReturn:
 if _command := click.get_current_context(silent=True):  # this is the `celery` program
     restart_in_utf8()
 try:
-    ledger = cluster.connect()
+    # A hub's worker waits for its link, which may drop at any moment.
+    ledger = Ledger(url) if posting() and (url := settings.broker_url()) else cluster.connect()
 except LabqError as error:
     _give_up(error)
 

@@ -21,15 +21,17 @@ class Ending(Enum):
     NOT_STARTED = "not_started"
     RUNNER_DIED = "runner_died"
     NOT_KEPT = "not_kept"  # it exited 0, but its working directory could not be saved
+    NOT_RETURNED = "not_returned"  # it succeeded on a host that shares no disk, and its files cannot come home
+    HOST_UNFIT = "host_unfit"  # such a host is out of room, or lacks what the run needs
     CARD_LOST = "card_lost"  # it failed, and its card no longer answers
 
 
 @dataclass(frozen=True)
 class Exit:
     ending: Ending
-    code: int | None  # of the job's top process, if known; negative for a signal
-    error: str | None  # in plain words, for SUPERSEDED, SIGNALLED, NOT_STARTED and RUNNER_DIED
-    seconds: float
+    code: int | None = None  # of the job's top process, if known; negative for a signal
+    error: str | None = None  # in plain words, where the ending alone does not say enough
+    seconds: float = 0.0
     rank: int | None = None
     start: str | None = None  # warm or cold
     start_why: str | None = None

@@ -14,26 +14,28 @@ from broker.hosts import Booking
 from labq.files import replacing
 from labq.model.attempt import Secrets
 
-# Whoever knows these can run code on every worker, or send mail as the lab.
-_NOT_INHERITED: tuple[str, ...] = (
+_NOT_INHERITED = (
+    # Whoever knows these can run code on every worker, or send mail as the lab.
     *settings.BROKER_VARIABLES,
     "CELERY_BROKER_READ_URL",
     "CELERY_BROKER_WRITE_URL",
     "CELERY_RESULT_BACKEND",
     "LABQ_SMTP_PASSWORD",
     "FLOWER_BASIC_AUTH",
+    # These describe the worker or the submitter's session, and not the job.
     settings.ON_DEMAND_VARIABLE,
     settings.BATCH_VARIABLE,
+    settings.HUB_VARIABLE,
+    "LABQ_DEBUG",
+    # Lightning, JAX and many scripts take these to mean that srun has started their ranks.
+    *(f"SLURM_{name}" for name in ("NTASKS", "NPROCS", "NTASKS_PER_NODE", "PROCID", "LOCALID", "NODEID", "GTIDS")),
 )
 _BUS_ORDER = "PCI_BUS_ID"
-# Lightning, JAX and many scripts take these to mean that srun has started their ranks. They describe the worker.
-_NOT_INHERITED += tuple(
-    f"SLURM_{name}" for name in ("NTASKS", "NPROCS", "NTASKS_PER_NODE", "PROCID", "LOCALID", "NODEID", "GTIDS")
-)
 _PYTHONS = ("python", "python3")
 _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 # Renderers go by EGL's list of the host's cards, and take one index: PyBullet, MuJoCo and dm_control, pyrender.
-_EGL_DEVICE = ("EGL_VISIBLE_DEVICES", "MUJOCO_EGL_DEVICE_ID", "EGL_DEVICE_ID")
+EGL_VARIABLES = ("EGL_VISIBLE_DEVICES", "MUJOCO_EGL_DEVICE_ID", "EGL_DEVICE_ID")
+SET_FOR_EACH_JOB = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", *_THREADS, *EGL_VARIABLES)
 
 
 def job_environment(secrets: Secrets, booking: Booking, own: dict[str, str], gpu_names: str | None) -> dict[str, str]:
@@ -44,10 +46,10 @@ def job_environment(secrets: Secrets, booking: Booking, own: dict[str, str], gpu
     env = env | secrets.env | own | egl_device(secrets, booking, 0)
     # torch takes MKL's number over OpenMP's, so a user who set either one has chosen for both.
     threads = next((env[name] for name in _THREADS if name in env), str(booking.threads))
-    return dict.fromkeys(_THREADS, threads) | env | _cards(booking, env, gpu_names)
+    return dict.fromkeys(_THREADS, threads) | env | card_variables(booking, env, gpu_names)
 
 
-def _cards(booking: Booking, env: dict[str, str], gpu_names: str | None) -> dict[str, str]:
+def card_variables(booking: Booking, env: dict[str, str], gpu_names: str | None) -> dict[str, str]:
     """Indexes wherever they are sure to name the booked cards, since much code calls int() on CUDA_VISIBLE_DEVICES."""
     uuids = ",".join(booking.cards)
     variables = {"LABQ_GPU_UUIDS": uuids, "CUDA_VISIBLE_DEVICES": uuids}
@@ -62,17 +64,19 @@ def egl_device(secrets: Secrets, booking: Booking, local_rank: int) -> dict[str,
         return {}
     chosen = {*(secrets.base_env or ()), *secrets.env, *secrets.job_env}
     index = booking.indexes[local_rank % len(booking.indexes)]
-    return {name: str(index) for name in _EGL_DEVICE if name not in chosen}
+    return {name: str(index) for name in EGL_VARIABLES if name not in chosen}
 
 
 def path_with(python: str, path: str, run_dir: Path) -> str:
     """A PATH on which `python` and `python3` are this one, and its environment's programs come first."""
-    folder = Path(python).parent
-    is_environment = any(os.path.exists(folder.with_name(name)) for name in ("pyvenv.cfg", "conda-meta") if folder.name)
-    if is_environment and not _leads_to(python, path):  # not a folder like /usr/bin, which would hide the user's own
-        path = f"{folder}{os.pathsep}{path}"
     if _leads_to(python, path):
         return path
+    folder = Path(python).parent
+    is_environment = any(os.path.exists(folder.with_name(name)) for name in ("pyvenv.cfg", "conda-meta") if folder.name)
+    if is_environment:  # not a folder like /usr/bin, which would hide the user's own
+        path = f"{folder}{os.pathsep}{path}"
+        if _leads_to(python, path):
+            return path
     with open(python, "rb") as file:
         if file.read(2) == b"#!":  # a wrapper may itself call `python`, and would then call itself
             return path

@@ -1,4 +1,4 @@
-"""Flower, as `celery -A workers flower` starts it: guarded, and kept true to the ledger (see docs/flower.md).
+"""Flower, as `celery -A workers flower` starts it: guarded, and kept true to the ledger (see docs/howto/flower.md).
 
 Workers' events cannot tell everything: a lost worker sends none, and Celery calls a task started as soon as a worker
 looks at it. So once a second each task that is not settled is compared with the ledger.
@@ -11,10 +11,11 @@ import errno
 import ipaddress
 import logging
 import os
+import re
 import socket
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -41,13 +42,15 @@ _UNSTARTED: Any = {"started": None, "revoked": None}  # times that are wrong for
 
 def install(ledger: Ledger, give_up: Callable[[LabqError], NoReturn]) -> None:
     """Call before Flower reads its options, so that the user's override these."""
-    options.tasks_columns = "state,kwargs,args,result,uuid,name,received,runtime,worker"
-    options.format_task = _with_params
+    options.tasks_columns = "state,args,result,uuid,received,runtime,worker,kwargs"
+    differences = _Differences()
+    options.format_task = lambda task: differences.shown_in(task)  # the option refuses a method
     urls.handlers.insert(0, (r"/api/task/revoke/(.+)", _Cancel))
 
     class Monitor(Flower):  # type: ignore[misc]
         def start_http_server(self) -> int | None:
             self.mirror = _Mirror(ledger, self.events.state)
+            differences.tasks = self.events.state.tasks.data
             _hide_broker_details(self.inspector)
             try:
                 _guard()
@@ -64,11 +67,33 @@ def install(ledger: Ledger, give_up: Callable[[LabqError], NoReturn]) -> None:
     command.Flower = Monitor
 
 
-def _with_params(shown: Any) -> Any:
-    """The table cuts `kwargs` short, so the parameters get the column that the tasks have no use for."""
-    if task := Task.parse(shown.kwargs):
-        shown.args = task.params
-    return shown
+class _Differences:
+    """The table cuts its cells short. So `args`, which tasks have no use for, gets what differs between jobs."""
+
+    def __init__(self) -> None:
+        self.tasks: Mapping[str, Any] = {}  # Flower's, by id
+        self._shared: dict[str, set[str]] = {}  # by run: each `name=value` that all of its tasks have
+        self._seen: set[str] = set()
+
+    def shown_in(self, shown: Any) -> Any:
+        if task := Task.parse(shown.kwargs):
+            if shown.uuid not in self._seen:
+                self._catch_up()
+            pairs = _pairs(task)
+            shown.args = (
+                ", ".join([pair for pair in pairs if pair not in self._shared.get(task.run, ())] or pairs) or task.job
+            )
+        return shown
+
+    def _catch_up(self) -> None:
+        known = {id: each.kwargs for id, each in list(self.tasks.items()) if each.kwargs}
+        for task in filter(None, (Task.parse(known[id]) for id in known.keys() - self._seen)):
+            self._shared.setdefault(task.run, set(_pairs(task))).intersection_update(_pairs(task))
+        self._seen = set(known)
+
+
+def _pairs(task: Task) -> list[str]:
+    return re.split(r", (?=[^\s,=]+=)", task.params)
 
 
 def _guard() -> None:

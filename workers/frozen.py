@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
+from labq.model.handover import is_anothers
 from labq.model.paths import RunPaths
 from workers.launch import Launch
 
@@ -23,12 +24,17 @@ def environment_guards(launch: Launch) -> dict[str, str]:
     guards = _no_installs(launch)
     if launch.source and not any(os.path.exists(each / ".git") for each in (launch.source, *launch.source.parents)):
         guards["GIT_CEILING_DIRECTORIES"] = str(launch.run_dir.parent)  # the run may lie in some other repository
+    if "GIT_CONFIG_COUNT" not in launch.env and is_anothers(run := RunPaths(launch.run_dir)):  # which git distrusts
+        trusted = [os.path.realpath(path) for path in (launch.cwd, run.src, launch.job.path)]
+        guards["GIT_CONFIG_COUNT"] = str(len(trusted))
+        for number, path in enumerate(trusted):
+            guards |= {f"GIT_CONFIG_KEY_{number}": "safe.directory", f"GIT_CONFIG_VALUE_{number}": path}
     return guards
 
 
 def _no_installs(launch: Launch) -> dict[str, str]:
     """Only for an environment that exists. One that a job creates in the copy is its own, and has to be filled."""
-    names = set(_linked_environments(RunPaths(launch.run_dir).src, launch.run))
+    names = set(_linked_environments(RunPaths(launch.run_dir).src, launch.run_key))
     is_active = "--active" in " ".join(launch.argv or ()).split()
     named = launch.env.get("VIRTUAL_ENV" if is_active else "UV_PROJECT_ENVIRONMENT")
     if named and os.path.exists(launch.cwd / named):
@@ -37,7 +43,8 @@ def _no_installs(launch: Launch) -> dict[str, str]:
 
 
 @lru_cache(maxsize=64)
-def _linked_environments(src: Path, generation: str) -> list[str]:
+def _linked_environments(src: Path, run_key: str) -> list[str]:
+    """`run_key` is only for the cache, since a resume may freeze the source anew."""
     return [
         name
         for folder, folders, files in os.walk(src)

@@ -19,6 +19,7 @@ from workers.strangers import User, work_of
 _NOT_OFFERED = (pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, pynvml.NVML_ERROR_NOT_SUPPORTED)
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA, _AMD = "0x10de", "0x1002"
+_CLASSES = ("03", "12")  # PCI's display controllers, and its processing accelerators
 _BUILT_IN_BYTES = 2 << 30  # the most that a processor's own graphics usually sets aside
 
 
@@ -175,14 +176,10 @@ def count_amd_cards() -> int:
 
 
 def _pci_cards(vendor: str) -> list[Path]:
-    """Display controllers, and processing accelerators."""
     found = []
     for device in _PCI_DEVICES.glob("*"):
         with suppress(OSError):
-            if (device / "vendor").read_text().strip() == vendor and (device / "class").read_text()[2:4] in (
-                "03",
-                "12",
-            ):
+            if (device / "vendor").read_text().strip() == vendor and (device / "class").read_text()[2:4] in _CLASSES:
                 found.append(device)
     return found
 

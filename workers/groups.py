@@ -32,7 +32,7 @@ class Patience(Protocol):
     def __call__(self, call: Callable[[], T]) -> T | None: ...
 
 
-class Party:
+class Participant:
     """What the leader and the members do alike."""
 
     def __init__(self, ledger: Ledger, ticket: Ticket, worker: str, patiently: Patience) -> None:
@@ -40,12 +40,15 @@ class Party:
         self._worker = worker
         self._patiently = patiently
 
+    def since(self) -> float | None:
+        return self._patiently(self._group.since)
+
     def halt(self) -> None:
         """Have the other hosts stop their ranks. Nothing here waits for that, as the broker may be away."""
         threading.Thread(target=self._patiently, args=[lambda: self._group.confer(halt=True)], daemon=True).start()
 
 
-class Leader(Party):
+class Leader(Participant):
     def __init__(
         self, ledger: Ledger, ticket: Ticket, worker: str, patiently: Patience, entry: RunEntry, request: Resources
     ) -> None:
@@ -53,33 +56,37 @@ class Leader(Party):
         self._ledger = ledger
         self._entry = entry
         self._request = request
-        self._called: list[str] = []
+        self.called: list[Host] = []
         self._has_announced = False
         self.offers: dict[str, Share] = {}
 
     def call(self) -> None:
         """Choose the members afresh, and renew their call. Raises Declined if the group cannot be had now."""
         with suppress(NoBroker):
-            refusals, queue = self._ledger.refusals(self._entry.id), self._entry.plan.policy.queue
+            refusals, policy = self._ledger.refusals(self._entry.id), self._entry.plan.policy
             others = (host for host in self._ledger.hosts() if host.id != self._worker and host.id not in refusals)
-            able = [host for host in others if host.serves(queue) and not host.stopping]
+            able = [host for host in others if host.serves(policy.queue, policy.hosts) and not host.stopping]
             able = sorted((host for host in able if not obstacle(host, self._request)), key=self._reluctance)
-            self._called = [host.id for host in able[: self._request.nodes - 1]]
-            if len(self._called) < self._request.nodes - 1:
+            if len(called := able[: self._request.nodes - 1]) < self._request.nodes - 1:
                 raise Declined(DELAY_S)
-            offers = self._group.gather(self._entry.generation, [self._worker, *self._called], self._request)
+            workers = [self._worker, *(host.id for host in called)]
+            offers = self._group.gather(self._entry.generation, workers, self._request)
             if offers is None:
                 raise Declined(DELAY_S)
-            self.offers = offers
+            self.called, self.offers = called, offers
 
     def _reluctance(self, host: Host) -> tuple[bool, bool, bool, int]:
+        """Sorts first who has booked for this group, then who has room, who was called before, and who does least."""
         has_room = allocate(host, self._request) is not None
-        return host.id not in self.offers, not has_room, host.id not in self._called, len(host.bookings)
+        load = len(host.bookings) + sum(bool(card.withheld) for card in host.cards)
+        return host.id not in self.offers, not has_room, all(host.id != each.id for each in self.called), load
 
-    def wait_for_members(self, keep_waiting: Callable[[], bool]) -> None:
+    def wait_for_members(self, keep_waiting: Callable[[], bool], must_make_way: Callable[[], bool]) -> None:
         while len(self.offers) < self._request.nodes - 1:
             if not keep_waiting():
                 raise Declined
+            if must_make_way():
+                raise Declined(DELAY_S)  # so that the other has the cards before this group asks again
             time.sleep(_POLL_S)
             self.call()
 
@@ -108,12 +115,12 @@ class Leader(Party):
         return [each for worker in order for each in by_worker[worker]]
 
 
-class Member(Party):
+class Member(Participant):
     def is_wanted(self) -> bool:
         return bool(self._patiently(lambda: self._group.answer(None)))
 
-    def wait_for_meeting(self, offer: Share) -> Meeting | None:
-        while (answer := self._patiently(lambda: self._group.answer(offer))) is True:
+    def wait_for_meeting(self, offer: Share, must_make_way: Callable[[], bool]) -> Meeting | None:
+        while (answer := self._patiently(lambda: self._group.answer(offer, withdraw=must_make_way()))) is True:
             time.sleep(_POLL_S)
         return answer or None
 

@@ -27,6 +27,7 @@ from workers.worker import Worker
 logger = logging.getLogger("labq.worker")
 
 _MAX_THREADS = 4096  # made as needed; it is admission that bounds them
+_GATHER_EVENTS_S = 0.1
 
 current = threading.local()  # `.dispatcher` and `.delivery`, in a task's thread
 
@@ -37,6 +38,10 @@ class CeleryIntake:
 
     def queues(self) -> list[str]:
         return sorted(self._controller.app.amqp.queues.consume_from)
+
+    def begin_with(self, queue: str) -> None:
+        """`add_queue`, before Celery has connected."""
+        self._controller.app.amqp.queues.select_add(queue)
 
     def add_queue(self, queue: str) -> None:
         consumer = getattr(self._controller, "consumer", None)
@@ -49,6 +54,8 @@ class CeleryIntake:
             hub.call_soon(_nothing)
 
     def exit(self) -> None:
+        if consumer := getattr(self._controller, "consumer", None):  # let its last events go out
+            time.sleep(max(0.0, consumer.flush_at + _GATHER_EVENTS_S - time.monotonic()))
         state.should_stop = 0
         self.wake()
 
@@ -122,6 +129,13 @@ class QuietConsumer(Consumer):  # type: ignore[misc]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **{**kwargs, "without_mingle": True, "without_gossip": True})
+        self.flush_at = 0.0
+
+    def on_send_event_buffered(self) -> None:
+        """Send task events in batches. Celery would wake its loop and ask Redis for each of a job's three."""
+        if self.hub and (now := time.monotonic()) >= self.flush_at:
+            self.flush_at = now + _GATHER_EVENTS_S
+            self.hub.call_soon(self.hub.call_later, _GATHER_EVENTS_S, self._flush_events)
 
     def on_close(self) -> None:
         """Called while a broker's error is handled. After an error reply Celery reconnects with no pause of its own."""

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from labq.model.paths import JobDir
+from labq.model.paths import AttemptDir, JobDir
 from labq.model.spec import Tracking
 
 MARK = "LABQ_RUNNER"  # a variable whose value only one attempt's processes have
@@ -39,16 +41,22 @@ class Launch:
     grace_s: float
     lease_s: float
     lease: Lease = field(default_factory=Lease)
+    card_locks: Sequence[int] = ()  # descriptors that its processes inherit, so that its cards outlast a killed worker
     src: Path | None = None  # the run's frozen source, if `cwd` is a slot that was copied from it
     former_sources: list[str] = field(default_factory=list)  # where `source` lay before a move
     rank: int | None = None  # in a group
     is_group: bool = False
     is_trainer: bool = False
     track: Tracking | None = None
-    run: str = ""  # jobs with the same one may share parents
+    run_key: str = ""  # its run and generation. Jobs with the same one may share parents
     warm: bool = True
     own_variables: frozenset[str] = frozenset()  # those of `env` that the config fills in for each job
+    shown_env: dict[str, str] = field(default_factory=dict)  # those that pass it values, with no secret expanded
+
+    @cached_property
+    def dir(self) -> AttemptDir:
+        return self.job.attempt(self.attempt)
 
     def private(self, name: str, suffix: str = "") -> Path:
         """A file of this rank's in the attempt's directory."""
-        return self.job.attempt(self.attempt).path / f".{name}{self.rank or ''}{suffix}"
+        return self.dir.path / f".{name}{self.rank or ''}{suffix}"

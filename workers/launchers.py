@@ -30,7 +30,8 @@ def with_port(argv: Sequence[str], port: str) -> list[str]:
     def add(match: re.Match[str]) -> str:
         return f"{match[0]} {'--master_port' if match['deepspeed'] else '--main_process_port'} {shlex.quote(port)}"
 
-    if _ACROSS_HOSTS.search(" ".join(argv)):
+    line = " ".join(argv)
+    if not ("accelerate" in line or "deepspeed" in line) or _ACROSS_HOSTS.search(line):
         return list(argv)
     if _is_shell_line(argv):
         return [*argv[:2], _IN_SHELL.sub(add, argv[2]), *argv[3:]]

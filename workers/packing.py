@@ -10,7 +10,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from broker.hosts import Booking, Host, obstacle, suitable_cards
 from broker.records import OpenRun
@@ -18,6 +18,7 @@ from labq.model.outcome import GpuUse, Notice
 from labq.model.packing import MOST, booked_memory, room_for
 from labq.model.spec import AUTO, Resources
 from workers import machine
+from workers.crowds import Crowds
 from workers.gpus import Gpus, Load
 from workers.policy import Candidate, JobKind
 
@@ -25,12 +26,16 @@ logger = logging.getLogger("labq.worker")
 
 SAMPLE_S = 0.2  # about NVML's own period
 STEADY_S = 30.0  # a long job counts as measured once its memory has not grown for this long
+_WORKING_SAMPLES = 5  # in which a job alone computes without growing, before others may join it early
+_EARLY_SHARE = 0.4  # of the card's and the host's memory that an early crowd uses, so that its jobs may treble
 _LINGER_S = 0.5  # a dead job's memory shows for a moment
 _PROCESSES_S = 2.0  # between looks at the processes of a kind that is measured already
-_TOUCHED_BYTES = 64 << 20
+_TOUCHED_BYTES = 64 << 20  # with less, and no kernel running, a job has not begun to use its card
+_GROWTH = 1.02  # a smaller rise in a job's memory is not taken for growth
 _STIRRED_BYTES = 16 << 20  # less than any CUDA context, and more than an idle desktop's flicker
 _IDLE_SAMPLES = 15  # a shorter job is not remarked on: it wastes little, and may use its card between two samples
-_HOST_MEMORY_SHARE = 0.8
+_HOST_MEMORY_SHARE = 0.8  # of what was free before the jobs came, that they may fill
+_CORES_LEEWAY = 0.25  # in jobs on a card, so that cores for 3.9 of them are not rounded down to 3
 _UNUSED = Notice(
     "card_unused",
     "It booked a GPU and never used it. If it should have, `labq doctor CONFIG` checks that its torch fits the driver. "
@@ -39,7 +44,7 @@ _UNUSED = Notice(
 
 
 @dataclass
-class Need:
+class Usage:
     """What one job was seen to use, or the most that any of several did."""
 
     capacity: int  # bytes of its smallest card
@@ -54,9 +59,10 @@ class Need:
     def busy(self) -> float:
         return self.busy_sum / max(1, self.busy_samples)
 
-    def join(self, other: Need | None) -> Need:
-        other = other or Need(self.capacity, self.side_by_side)
-        return Need(
+    def join(self, other: Usage | None) -> Usage:
+        if not other:
+            return replace(self)  # a copy, since a running job's goes on changing
+        return Usage(
             min(self.capacity, other.capacity),
             self.side_by_side,
             max(self.memory, other.memory),
@@ -73,33 +79,47 @@ class WatchedJob:
 
     kind: JobKind
     booking: Booking
-    need: Need
+    usage: Usage
     is_auto: bool
     is_alone: bool  # by order, since an earlier attempt was crowded
-    pids: Callable[[], Iterable[int]] = tuple
+    pids: Callable[[], Iterable[int]] = lambda: ()  # of its runners, once it has started
     crowd: int = 1  # the most jobs that one of its cards has held
     grew_at: float | None = None  # None until it has touched a card
-    is_steady: bool = False
+    is_steady: bool = False  # it has once gone STEADY_S without growing
+    working_samples: int = 0  # since it last grew, or until there were enough
+    came_at: float = 0.0
+    crowd_sum: int = 0  # over its samples, of the jobs on its fullest card
+    had_other_kinds: bool = False  # of jobs, on its fullest card
     first_cpu: tuple[float, float] | None = None  # the clock, and its CPU seconds then
     left_at: float | None = None
     samples: int = 0
     may_have_used: bool = False  # one of its cards stirred, by whomever, or did not say
 
+    @property
+    def is_working(self) -> bool:
+        return self.working_samples >= _WORKING_SAMPLES
+
     def notices(self) -> list[Notice]:
         return [_UNUSED] if self.samples >= _IDLE_SAMPLES and not self.may_have_used else []
 
     def use(self) -> GpuUse:
-        busy = round(self.need.busy, 2) if self.need.busy_samples else None
-        return GpuUse(self.need.memory, self.need.capacity, self.crowd, busy)
+        busy = round(self.usage.busy, 2) if self.usage.busy_samples else None
+        return GpuUse(self.usage.memory, self.usage.capacity, self.crowd, busy)
 
 
 @dataclass
 class _Profile:
-    most: int = MOST
-    proven: Need | None = None  # by the jobs that have succeeded
+    """What was learnt of one kind of job, and what was decided from it."""
+
+    most: int = MOST  # on a card; lowered each time that one runs out of memory
+    proven: Usage | None = None  # by the jobs that have succeeded
+    # The peak is trusted once a whole crowd has succeeded, since one job's growth hardly shows in its crowd's mean.
+    successes_to_trust: int = 1
     per_gpu: int = 1
     memory: int = 0  # that each job books
-    looked_at: float = 0.0
+    looked_at: float = 0.0  # when the processes of one of its jobs were last measured
+    timeout_s: float | None = None
+    crowds: Crowds = field(default_factory=Crowds)
 
 
 class Packer:
@@ -113,9 +133,9 @@ class Packer:
         self._watched: dict[int, WatchedJob] = {}  # by the identity of their booking
         self._leaving: list[WatchedJob] = []
         self._profiles: dict[JobKind, _Profile] = {}
-        self._others: dict[str, int] = {}  # by card: the bytes in use before our jobs came
-        self._exclusive = False
-        self._host_memory = 0
+        self._used_before: dict[str, int] = {}  # by card: the bytes in use before our jobs came
+        self._has_exclusive_card = False
+        self._free_host_memory = 0
         self._occupied = threading.Event()
 
     # Deciding
@@ -176,16 +196,17 @@ class Packer:
         with self._lock:
             for card in cards:
                 if not self._on_card(card.uuid):
-                    self._others[card.uuid] = card.taken
-            self._watched[id(booking)] = WatchedJob(kind, booking, Need(capacity, side_by_side), is_auto, alone)
+                    self._used_before[card.uuid] = card.taken
+            usage = Usage(capacity, side_by_side)
+            self._watched[id(booking)] = WatchedJob(kind, booking, usage, is_auto, alone, came_at=time.monotonic())
             for card in cards:
                 here = [job for job in self._on_card(card.uuid) if job.left_at is None]
                 for job in here:
                     job.crowd = max(job.crowd, len(here))
             if is_auto:
-                self._profiles.setdefault(kind, _Profile())
-                if len(self._watched) == 1 or not self._host_memory:
-                    self._host_memory = machine.free_memory()
+                self._profiles.setdefault(kind, _Profile()).timeout_s = candidate.timeout_s
+                if len(self._watched) == 1 or not self._free_host_memory:
+                    self._free_host_memory = machine.free_memory()
             self._occupied.set()
         return booking
 
@@ -201,7 +222,11 @@ class Packer:
             self._leaving = [*self._lingering(), job]
             if job.is_auto and (profile := self._profiles.get(job.kind)):
                 if succeeded:
-                    profile.proven = job.need.join(profile.proven)
+                    left = profile.successes_to_trust if profile.proven else job.crowd
+                    profile.successes_to_trust = 0 if job.is_steady else max(0, left - 1)
+                    profile.proven = job.usage.join(profile.proven)
+                    if job.samples and not job.had_other_kinds:
+                        profile.crowds.note(profile.per_gpu, job.crowd_sum / job.samples, job.left_at - job.came_at)
                 self._decide(job.kind, profile)
 
     # Measuring
@@ -228,7 +253,11 @@ class Packer:
             for uuid, load in loads.items():
                 if load:
                     self._attribute(uuid, load, jobs)
+            on_cards = {uuid: [job for job in jobs if uuid in job.booking.cards] for uuid in loads}
             for job in jobs:
+                crowd = max((on_cards[uuid] for uuid in job.booking.cards), key=len)
+                job.crowd_sum += len(crowd)
+                job.had_other_kinds |= any(other.kind != job.kind for other in crowd)
                 job.samples += 1
                 job.may_have_used |= not all(self._is_still(uuid, loads[uuid]) for uuid in job.booking.cards)
         self._look_at_processes(jobs)
@@ -241,26 +270,30 @@ class Packer:
 
     def _is_still(self, uuid: str, load: Load | None) -> bool:
         """Whether a card is as it was before our jobs came. A desktop keeps it a little busy all the time."""
-        before = self._others.get(uuid, 0)
+        before = self._used_before.get(uuid, 0)
         if not load or not load.is_whole or abs(load.memory - before) >= _STIRRED_BYTES:
             return False
         return not load.busy or before >= _STIRRED_BYTES
 
     def _attribute(self, uuid: str, load: Load, seen: list[WatchedJob]) -> None:
-        self._exclusive |= load.is_exclusive
+        """Divide a card's load evenly among its jobs. Only those in `seen` were there before it was read."""
+        self._has_exclusive_card |= load.is_exclusive
         here = self._on_card(uuid)
-        used = load.memory - self._others.get(uuid, 0)
+        used = load.memory - self._used_before.get(uuid, 0)
         if len({job.kind for job in here}) != 1 or (used < _TOUCHED_BYTES and not load.busy):
             return  # of a mixed crowd nothing is known, and a job that is still importing says nothing of its work
         for job in here:
             if job.left_at is None and job in seen:
-                need = job.need
-                if job.grew_at is None or used // len(here) > need.memory * 1.02:
+                usage = job.usage
+                if job.grew_at is None or used // len(here) > usage.memory * _GROWTH:
                     job.grew_at = time.monotonic()
-                need.memory = max(need.memory, used // len(here))
+                    if not job.is_working:  # it is still setting up, and that would make it look idle
+                        job.working_samples, usage.busy_sum, usage.busy_samples = 0, 0.0, 0
+                usage.memory = max(usage.memory, used // len(here))
                 if len(here) == 1 and load.busy is not None:
-                    need.busy_sum += load.busy
-                    need.busy_samples += 1
+                    usage.busy_sum += load.busy
+                    usage.busy_samples += 1
+                    job.working_samples += load.busy > 0
 
     def _look_at_processes(self, jobs: list[WatchedJob]) -> None:
         """At the oldest job of each kind only, since finding a process's children reads the whole process table."""
@@ -270,23 +303,29 @@ class Packer:
                 continue
             profile.looked_at = now
             cpu_s, memory = machine.used_by(job.pids())
-            job.need.host_memory = max(job.need.host_memory, memory)
+            job.usage.host_memory = max(job.usage.host_memory, memory)
             if not job.first_cpu or job.grew_at is None:
                 job.first_cpu = (now, cpu_s)
             elif cpu_s >= job.first_cpu[1] and memory:
-                job.need.cores = max(0.01, (cpu_s - job.first_cpu[1]) / (now - job.first_cpu[0]))
+                job.usage.cores = max(0.01, (cpu_s - job.first_cpu[1]) / (now - job.first_cpu[0]))
 
     def _decide(self, kind: JobKind, profile: _Profile) -> bool:
         """Returns whether the decision is a new one."""
-        running, like = [job for job in self._watched.values() if job.kind == kind], profile.proven
+        running, usage = [job for job in self._watched.values() if job.kind == kind], profile.proven
         for job in running:
-            like = job.need.join(like) if job.is_steady else like
+            if job.is_steady or job.is_working:
+                usage = job.usage.join(usage)
+        is_trusted = not profile.successes_to_trust or any(job.is_steady for job in running)
+        share = 1.0 if is_trusted else _EARLY_SHARE
         before, per_gpu, peak = (profile.per_gpu, profile.memory), 1, 0
-        if like and not self._exclusive:
-            peak = max([like.memory, *(job.need.memory for job in running)])
-            by_cores = self._cores / like.side_by_side / (like.cores or 1) + 0.25
-            by_memory = self._host_memory * _HOST_MEMORY_SHARE / like.side_by_side / (like.host_memory or 1)
-            per_gpu = max(1, int(min(profile.most, room_for(peak, like.capacity, like.busy), by_cores, by_memory)))
+        if usage and not self._has_exclusive_card:
+            peak = max([usage.memory, *(job.usage.memory for job in running)])
+            host_memory = share * self._free_host_memory * _HOST_MEMORY_SHARE
+            by_cores = self._cores / usage.side_by_side / (usage.cores or 1) + _CORES_LEEWAY
+            by_memory = host_memory / usage.side_by_side / (usage.host_memory or 1)
+            by_card = room_for(peak, share * usage.capacity, usage.busy, profile.crowds.raised_to)
+            by_timeout = profile.crowds.most_within(profile.timeout_s, usage.busy)
+            per_gpu = max(1, int(min(profile.most, by_card, by_cores, by_memory, by_timeout)))
         profile.per_gpu, profile.memory = per_gpu, booked_memory(peak) if per_gpu > 1 else 0
         return (profile.per_gpu, profile.memory) != before
 

@@ -1,10 +1,11 @@
 """Who runs next on a worker: whether it takes a message, and whether that job starts, is held, or goes back.
 
 Everything here is a pure function of what it is given. admission.py keeps the facts, and carries the decisions out.
-The order in which messages arrive is broker/lua/turns.lua: by priority, and within one, each run in turn.
+The order in which messages arrive is broker/lua/turns.lua: by priority, then by person, then each run in turn.
 
 A job that fits the worker but not at this moment is *held*. What it could use is then kept for it as it comes free, so
-that small jobs do not starve a large one. A worker holds one job at a time.
+that small jobs do not starve a large one. A worker holds one job at a time, and gives it back when the ledger says that
+it is another person's turn.
 """
 
 from __future__ import annotations
@@ -14,9 +15,9 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
-from broker.hosts import Booking, Host, obstacle
+from broker.hosts import Booking, Host, obstacle, route
 from broker.ledger import PRIORITIES, list_name
-from broker.records import OpenRun
+from broker.records import Holding, OpenRun
 from labq.model.spec import Resources
 from workers.allocation import allocate, has_room, spare
 
@@ -40,6 +41,8 @@ class Candidate:
     owner: str = ""
     run: str = ""  # the name of its directory
     job: str = ""
+    group_since: float | None = None  # of a group across hosts: when it first asked for them
+    timeout_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,8 @@ def takes_messages(now: Situation) -> bool:
     """One at a time, and only with room for some job: a message that lies here is hidden from the other workers."""
     if now.host.stopping or now.is_judging:
         return False
-    runs = {id: run for id, run in now.runs.items() if run.queue in now.host.queues and not run.phase.is_over}
+    queues = (*now.host.queues, *now.host.routes)
+    runs = {id: run for id, run in now.runs.items() if route(run.queue, run.hosts) in queues and run.may_start_jobs}
     kinds = (JobKind(id, run.generation, stage) for id, run in runs.items() for stage in run.stages)
     if runs and all(kind in now.unable for kind in kinds):
         return False
@@ -88,9 +92,18 @@ def decide(now: Situation, job: Candidate, fitted: Resources) -> Booking | Decis
     return allocate(now.host, fitted) or Decision.HOLD
 
 
+def holding(host: Host, booking: Booking, nodes: int) -> Holding:
+    """What counts towards its owner's share. Each of a group's hosts is taken to book the same."""
+    if not booking.cards:
+        return Holding(slots=nodes * booking.cores * host.slots / host.cores)
+    parts = (booking.share or booking.memory / card.memory for card in host.cards if card.uuid in booking.cards)
+    return Holding(cards=nodes * sum(parts))
+
+
 def more_urgent_lists(host: Host, job: Candidate) -> list[str]:
     """A held job goes back when one of these has a message."""
-    return [list_name(queue, level) for queue in host.queues for level in PRIORITIES.values() if level < job.priority]
+    queues = (*host.queues, *host.routes)
+    return [list_name(queue, level) for queue in queues for level in PRIORITIES.values() if level < job.priority]
 
 
 def ready_for(job: Candidate, others: Iterable[Host]) -> set[str]:

@@ -21,6 +21,7 @@ _BYSTANDER = re.compile(
 _PRECEDENCE = (
     (Ending.STOPPED, Ending.RESTART),
     (Ending.SIGNALLED, Ending.RUNNER_DIED, Ending.SUPERSEDED, Ending.CARD_LOST, Ending.DISK_LOST),
+    (Ending.HOST_UNFIT,),
     (Ending.NOT_STARTED,),
     (Ending.TIMED_OUT, Ending.QUIET),
 )

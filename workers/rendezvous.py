@@ -58,6 +58,20 @@ def advertised() -> Endpoint:
     return Endpoint(routable[0], interfaces[routable[0]]) if routable else loopback()
 
 
+def own_addresses() -> list[str]:
+    """Those at which other hosts might reach this one, the likeliest first."""
+    if os.environ.get("LABQ_ADVERTISE_ADDR", "").strip():
+        return [advertised().address]
+    interfaces, named = _interfaces(), _resolve(socket.gethostname())
+    routable = [address for address in interfaces if not ipaddress.ip_address(address).is_loopback]
+    routable.sort(key=lambda address: (address != named, interfaces[address].startswith(_VIRTUAL)))
+    return routable or [loopback().address]
+
+
+def endpoint_at(address: str) -> Endpoint:
+    return Endpoint(address, _interfaces().get(address))
+
+
 def _resolve(name: str) -> str:
     with suppress(OSError, UnicodeError):
         return socket.gethostbyname(name)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import json
 import marshal
 import math
 import os
@@ -18,13 +17,12 @@ import threading
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from pathlib import Path
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from labq.model import codec
 from workers.endings import Ending, Exit
-from workers.frozen import environment_guards
-from workers.launch import MARK, Launch
+from workers.launch import Launch
+from workers.program import set_up
 from workers.survivors import end_survivors
 from workers.warm.parents import RUNNER
 from workers.warm.starts import STARTS, Start, runner_environment
@@ -47,7 +45,7 @@ class Runner:
 
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
-        self._attempt = launch.job.attempt(launch.attempt)
+        self._attempt = launch.dir
         self._log = self._attempt.rank_log(launch.rank)
         self._stop_file = launch.private("stop")
         self._mark = secrets.token_hex(8)
@@ -85,7 +83,7 @@ class Runner:
                 if isinstance(ended, Exit):
                     self._exit = ended
                 elif self._is_stopped:
-                    self._exit = Exit(Ending.STOPPED, -signal.SIGTERM.value, None, 0.0)
+                    self._exit = Exit(Ending.STOPPED, -signal.SIGTERM.value)
                 else:
                     self._try_start(ended)
             return self._exit
@@ -98,31 +96,10 @@ class Runner:
 
     def _start(self, how: Start | None) -> None:
         launch = self.launch
-        context_file, stop_file = launch.private("context", ".json"), self._stop_file
-        env = self._environment(context_file)
-        argv = [launch.python, str(RUNNER / "call.py"), launch.function] if launch.function else launch.argv
-        if not argv or not argv[0]:
-            raise ValueError("the command is empty")
-        if "\0" in "".join([*argv, *env, *env.values()]):
-            raise ValueError("an argument or an environment variable holds a NUL character")
+        argv, env = set_up(launch, self._mark)
         self._program, self._search_path = argv[0], env.get("PATH")
-        info = {  # read by labq.injob
-            "run_dir": launch.run_dir,
-            "job_dir": launch.job.path,
-            "out": launch.out,
-            "attempt": launch.attempt,
-            "params": launch.params,
-            "logged": self._attempt.logged,
-            "returned": self._attempt.returned,
-            "stop_file": stop_file,
-            "raised": self._attempt.raised,
-            "group": launch.is_group,
-            "trainer": launch.is_trainer,
-            "track": codec.to_plain(launch.track),
-        }
-        context_file.write_text(json.dumps(info, default=str), encoding="ascii")
         self._how = how = how or STARTS.choose(launch, argv, env)
-        order = self._order(argv, env | {"LABQ_NOTE": str(launch.private("note"))} if how.script else env)
+        order = self._order(argv, env | how.variables(launch))
         if how.parent and len(order) > _QUEUED_BYTES:
             return self._start(Start("its arguments and environment are very large"))
         channel, theirs = socket.socketpair()
@@ -145,13 +122,14 @@ class Runner:
             if how.parent:
                 channel.sendall(order)  # first, so that the runner need not wait for this thread
                 with suppress(OSError):  # it is dead, and `wait` does without it
-                    how.parent.fork(theirs.fileno(), log.fileno())
+                    how.parent.fork(theirs.fileno(), log.fileno(), launch.card_locks)
             else:
                 self._process = subprocess.Popen(
                     [launch.python, "-S", RUNNER / "main.py"],
                     stdin=theirs.fileno(),
                     stdout=log,
                     stderr=log,
+                    pass_fds=launch.card_locks,
                     cwd=launch.cwd,
                     env=runner_environment(env),
                     start_new_session=True,
@@ -165,7 +143,8 @@ class Runner:
         launch = self.launch
         order: StartOrder = {
             "argv": [os.fsencode(argument) for argument in argv],
-            "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
+            "env": os.fsencode("\0".join(chain.from_iterable(env.items()))),
+            "mark": self._mark.encode(),
             "cwd": os.fsencode(launch.cwd.absolute()),
             "program": self._how.program,
             "asked_at": time.monotonic(),
@@ -179,26 +158,6 @@ class Runner:
         # Every Python 3 reads this version of marshal without an import, where json would double the runner's start.
         data = marshal.dumps(dict[str, Any](order), 2)
         return len(data).to_bytes(4, "big") + data
-
-    def _environment(self, context_file: Path) -> dict[str, str]:
-        launch = self.launch
-        env = {
-            "PYTHONUNBUFFERED": "1",
-            # Lightning jobs that start together in one folder would take the same lightning_logs/version_N.
-            "PL_TRAINER_DEFAULT_ROOT_DIR": str(launch.out),
-            **{name: value for name, value in launch.env.items() if name not in ("LABQ_SOURCE", "LABQ_FROZEN")},
-            "PWD": str(launch.cwd),
-            "PYTHONPATH": os.pathsep.join(filter(None, [str(RUNNER / "startup"), launch.env.get("PYTHONPATH")])),
-            "LABQ_JOB_DIR": str(launch.job.path),
-            "LABQ_OUT": str(launch.out),
-            "LABQ_ATTEMPT": str(launch.attempt),
-            "LABQ_CONTEXT": str(context_file),
-            MARK: self._mark,
-        }
-        if launch.source:
-            env.update(LABQ_SOURCE="\n".join([str(launch.source), *launch.former_sources]), LABQ_FROZEN=str(launch.cwd))
-            env = environment_guards(launch) | env
-        return env
 
     def _collect(self) -> Exit | Start:
         """How the job ended, or how it must be started again."""
@@ -217,8 +176,7 @@ class Runner:
         if start == "warm" and ended.code == -signal.SIGKILL and ended.ending is Ending.EXITED:
             with suppress(OSError):
                 return self._restart(launch.private("restart").read_text(encoding="utf-8"), ended)
-        if how.script:
-            STARTS.learn(launch, how, ended.seconds, succeeded=not ended.is_failure)
+        STARTS.learn(launch, how, ended.seconds, succeeded=not ended.is_failure)
         return replace(ended, start=start, start_why=why or None)
 
     def _listen(self) -> list[str]:

@@ -12,8 +12,9 @@ from labq.model.outcome import Cause, CauseCode, Outcome
 from labq.model.spec import AUTO
 from labq.model.states import State
 from labq.reading.logs import last_error, last_lines
-from labq.reading.scoring import score
+from labq.reading.scoring import keep_series, score
 from workers.endings import Ending, Exit
+from workers.forbidden import forbidden_read
 from workers.frozen import missed_above
 from workers.workspaces import AttemptPaths
 
@@ -34,6 +35,8 @@ _CUT_SHORT = {
     Ending.DISK_LOST: (Verdict.LOST, CauseCode.HOST_FAULT, "its file server was lost"),
     Ending.NOT_STARTED: (Verdict.FAILED, CauseCode.NOT_STARTED, "it could not start: {error}"),
     Ending.NOT_KEPT: (Verdict.FAILED, CauseCode.OUTPUT_DAMAGED, "its working directory could not be saved: {error}"),
+    Ending.NOT_RETURNED: (Verdict.FAILED, CauseCode.OUTPUT_DAMAGED, "its files could not be brought home: {error}"),
+    Ending.HOST_UNFIT: (Verdict.LOST, CauseCode.HOST_FAULT, "{error}"),
     Ending.TIMED_OUT: (Verdict.FAILED, CauseCode.TIMEOUT, "timeout: it ran for more than {policy.timeout_s:g} s"),
     Ending.QUIET: (
         Verdict.FAILED,
@@ -41,11 +44,14 @@ _CUT_SHORT = {
         "quiet_timeout: it printed nothing and used no processor or card for {policy.quiet_timeout_s:g} s",
     ),
 }
+_HAS_CURVES = (Ending.STOPPED, Ending.HALTED, Ending.TIMED_OUT, Ending.QUIET)  # and may be its job's last attempt
 
 
 def judge(spec: AttemptSpec, paths: AttemptPaths, begun: Outcome, ended: Exit) -> AttemptResult:
     stage = spec.work.stage
     outcome = replace(begun, seconds=round(ended.seconds, 3), start=ended.start, start_why=ended.start_why)
+    if ended.ending in _HAS_CURVES or (ended.ending is Ending.EXITED and ended.code):
+        keep_series(stage, paths.attempt, paths.folders)
     if ended.ending in _CUT_SHORT:
         verdict, code, text = _CUT_SHORT[ended.ending]
         cause = Cause(code, text.format(error=ended.error, policy=spec.policy))
@@ -58,9 +64,13 @@ def judge(spec: AttemptSpec, paths: AttemptPaths, begun: Outcome, ended: Exit) -
         outcome = score(stage, paths.attempt, paths.folders, outcome)
         return AttemptResult(Verdict.SUCCEEDED if outcome.state is State.SUCCEEDED else Verdict.FAILED, outcome)
     said = last_error(log := paths.attempt.rank_log(ended.rank))
-    cause = _cause(outcome.exit_code, said)
+    cause = _cause(outcome.exit_code, said and _with_placeholders(said, paths))
     lines = [said] if said else last_lines(log, 3)
-    if paths.original and cause.code is CauseCode.EXIT_CODE and (why := missed_above(lines, paths.cwd, paths.original)):
+    if cause.code is CauseCode.EXIT_CODE and (why := forbidden_read(lines, paths.cwd, paths.run_dir)):
+        cause = replace(cause, text=why)
+    elif (
+        paths.original and cause.code is CauseCode.EXIT_CODE and (why := missed_above(lines, paths.cwd, paths.original))
+    ):
         cause = replace(cause, text=f"{cause.text}. {why}")
     was_packed = stage.resources.per_gpu == AUTO and begun.gpu_use and begun.gpu_use.jobs > 1
     if was_packed and cause.code is CauseCode.OUT_OF_GPU_MEMORY:
@@ -72,6 +82,15 @@ def judge(spec: AttemptSpec, paths: AttemptPaths, begun: Outcome, ended: Exit) -
         with suppress(OSError):
             outcome = replace(outcome, exception=paths.attempt.raised.read_text("utf-8", "replace"))
     return AttemptResult(Verdict.FAILED, replace(outcome, rank=ended.rank).ended(State.FAILED, cause))
+
+
+def _with_placeholders(text: str, paths: AttemptPaths) -> str:
+    """Each job has paths of its own, and jobs that fail alike must have one cause."""
+    places = paths.places
+    names = {"out": places.out, "config": places.config, **{f"{it}.out": at for it, at in places.upstream_out.items()}}
+    for name, path in sorted(names.items(), key=lambda each: -len(each[1])):
+        text = text.replace(path, f"{{{name}}}") if path else text
+    return text
 
 
 def _cause(code: int | None, said: str | None) -> Cause:

@@ -2,8 +2,10 @@
 
 -- Nobody could renew while Redis was down or frozen, so after a silence every lease starts afresh.
 local function forgive_silence(lease_s)
-  local silence = now - tonumber(call('GETSET', 'labq:clock', now) or 0)
+  local before = tonumber(call('GETSET', 'labq:clock', now))
+  local silence = now - (before or 0)
   if silence >= 0 and silence < lease_s / 2 then return end
+  if before then call('INCRBYFLOAT', 'labq:absence', silence) end
   for _, member in ipairs(call('ZRANGEBYSCORE', 'labq:leases', '-inf', now + lease_s)) do
     call('ZADD', 'labq:leases', now + lease_s, member)
   end
@@ -13,13 +15,14 @@ function op.tick(a)
   forgive_silence(a.lease_s)
   call('ZADD', 'labq:daemons', now + a.lease_s, a.daemon)
   call('HSET', 'labq:' .. a.role, a.daemon, a.record)
+  if a.host then call('ZREM', 'labq:sought', a.host) end
 
   local reply = {orders = {}, runs = {}}
   for _, attempt in ipairs(a.attempts) do reply.orders[attempt.token] = renew(attempt, a.lease_s, a.daemon) end
   local called = a.role == 'hosts' and get_call(a.daemon)
   if called and called.leader ~= a.daemon then reply.join_request = called.request end
 
-  for _, member in ipairs(call('ZRANGEBYSCORE', 'labq:leases', '-inf', now, 'LIMIT', 0, 500)) do reap(member) end
+  for _, member in ipairs(call('ZRANGEBYSCORE', 'labq:leases', '-inf', now, 'LIMIT', 0, 500)) do reap(member, a.lease_s) end
   for _, daemon in ipairs(call('ZRANGEBYSCORE', 'labq:daemons', '-inf', now)) do op.leave({daemon = daemon}) end
 
   for _, id in ipairs(call('SMEMBERS', 'labq:runs')) do
@@ -29,7 +32,7 @@ function op.tick(a)
       if run.phase == 'submitting' and tonumber(call('HGET', run.key, 'seal_by')) < now then seal(run) end
       reply.runs[id] = {
         queue = run.queue, stages = run.stages, cardless = run.cardless, phase = run.phase, generation = run.generation,
-        crowded = next(run.crowded) and run.crowded,
+        crowded = next(run.crowded) and run.crowded, owner = run.owner, is_paused = run.paused and true, hosts = run.hosts,
       }
     else
       call('SREM', 'labq:runs', id)

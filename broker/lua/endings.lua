@@ -30,6 +30,7 @@ end
 -- Give a job its final state, with all that follows for other jobs.
 function conclude(run, name, job, state, cause)
   job.cause, job.cancel, job.prune, job.needs = cause, nil, nil, nil
+  if state ~= 'failed' then job.late = nil end
   move(run, name, job, job.state == 'running' and 'finish' or 'withdraw', state)
   if state == 'succeeded' then call('HDEL', run.key .. ':specs', name) end
   release_children(run, name, job)
@@ -49,15 +50,17 @@ end
 -- From here on nothing of the run starts, and its running jobs are told to stop. `op.cancel_rest` cancels the rest.
 local function cancel_run(run, why)
   if run.cancelled or OVER[run.phase] then return end
+  note(run, 'cancelled: ' .. why)
   set_run(run, 'cancelled', why)
   set_run(run, 'sweep', '0')
 end
 
-local function seal(run)
+local function seal(run, first_stages)
   if run.phase ~= 'submitting' then return end
   move_run(run, 'seal', 'live')
   run.beginning = true
-  for _, stage in ipairs(run.stages) do fill_window(run, stage) end
+  for _, stage in ipairs(first_stages or {}) do fill_window(run, stage) end
+  fit_windows(run)
   run.beginning = false
 end
 

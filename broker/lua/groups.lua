@@ -48,7 +48,14 @@ function op.disband(a)
   disband(a.token)
 end
 
+-- When the group first called its workers, in milliseconds. It keeps that age however often it stands back.
+function op.group_since(a)
+  local job = get_job(get_run(a.run), a.job)
+  return job and job.since or false
+end
+
 -- A member says that it is still there, with an offer once it has booked. It hears wait, go or off.
+-- It may withdraw its offer, and hears off unless the leader has claimed already.
 function op.answer(a)
   local run = get_run(a.run)
   local job = get_job(run, a.job)
@@ -58,9 +65,9 @@ function op.answer(a)
   end
   local found = get_call(a.worker)
   if not found or found.token ~= a.token then return {answer = 'off'} end
-  found.offer = a.offer
+  found.offer = not a.withdraw and a.offer or nil
   call('HSET', 'labq:calls', a.worker, cjson.encode(found))
-  return {answer = 'wait'}
+  return {answer = a.withdraw and 'off' or 'wait'}
 end
 
 function op.claim_group(a)
@@ -92,6 +99,7 @@ function op.confer(a)
   if a.report then
     job.members[a.worker] = a.report
     call('ZREM', 'labq:leases', member_lease(a, a.worker))
+    end_silence(run, a.job, job, a.worker)
   end
   if a.meeting or a.halt or a.report then put_job(run, a.job, job) end
   return {halted = job.halted, members = job.members}

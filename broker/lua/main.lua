@@ -20,6 +20,7 @@ elseif version ~= VERSION then
 end
 
 local reply = op[ARGV[1]](cjson.decode(ARGV[2]))
+for list in pairs(unsorted) do bring_due_forward(list) end
 for id, run in pairs(runs) do
   if run.changed then call('XADD', 'labq:events', 'MAXLEN', '~', 1000, '*', 'run', id) end
 end

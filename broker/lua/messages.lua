@@ -50,7 +50,7 @@ local function message_for(run, name, job)
     },
     properties = {
       correlation_id = id, delivery_tag = id, delivery_mode = 2, priority = run.priority,
-      delivery_info = {exchange = '', routing_key = run.queue},
+      delivery_info = {exchange = '', routing_key = run.route or run.queue},
     },
   })
 end

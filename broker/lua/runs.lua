@@ -32,8 +32,11 @@ function op.open(a)
   local former = call('HGET', key, 'settings')
   if call('EXISTS', key) == 0 then call('UNLINK', unpack(keys_of({key = key}))) end -- it expired a moment ago
   call('HSET', key, 'generation', a.generation, 'settings', cjson.encode(a.settings), 'about', a.about,
-    'secrets', a.secrets, 'seal_by', now + a.lease_s)
-  call('HDEL', key, 'cancelled', 'sweep', 'remarks', 'bars', 'crowded')
+    'secrets', a.secrets, 'home_secrets', a.home_secrets or '{}', 'seal_by', now + a.lease_s)
+  call('HDEL', key, 'cancelled', 'sweep', 'remarks', 'bars', 'crowded', 'sizes', 'paused')
+  -- What `labq limit` has set stands until the config's own key changes.
+  if not former or cjson.decode(former).max_parallel ~= a.settings.max_parallel then call('HSET', key, 'limit', a.limit) end
+  call('PERSIST', 'labq:people')
   if a.growing then call('HSET', key, 'growing', a.generation) end
   call('DEL', key .. ':refusals')
   local run = get_run(a.run)
@@ -42,6 +45,7 @@ function op.open(a)
   for _, each in ipairs(keys_of(run)) do call('PERSIST', each) end
   call('SADD', 'labq:runs', a.run)
   if former then drop_stages(run, cjson.decode(former).stages) end
+  fit_windows(run)
 end
 
 local function depend(run, name, job, how, parent_name)
@@ -81,8 +85,10 @@ function op.put_jobs(a)
     if job and not FINAL[job.state] then
       job.drop, job.cancel = nil, nil
       put_job(run, new.name, job)
-      if job.state == 'queued' and job.list ~= run.list then -- the run has a new queue or priority
+      if new.spec then call('HSET', run.key .. ':specs', new.name, new.spec) end -- it may have gained a parameter
+      if job.state == 'queued' and job.list ~= run.list then -- the run has a new queue, priority or hosts
         call('LREM', job.list, 0, job.message)
+        leave_line(run, new.name, job)
         job.message, job.list = message_for(run, new.name, job), run.list
         publish(run, new.name, job)
       end
@@ -95,7 +101,9 @@ function op.put_jobs(a)
     elseif not job then
       schedule(run, new, {stage = new.stage, attempts = new.attempts})
     elseif allows(JOB_MOVES, 'resume', job.state, 'waiting') then
-      schedule(run, new, {state = job.state, stage = new.stage, attempts = math.max(job.attempts, new.attempts)})
+      local attempts = math.max(job.attempts, new.attempts)
+      if job.late then job.late.lost = nil end
+      schedule(run, new, {state = job.state, stage = new.stage, attempts = attempts, late = job.late})
     end
   end
   return true
@@ -112,13 +120,14 @@ end
 
 function op.seal(a)
   local run = get_run(a.run)
-  if run then seal(run) end
+  if run then seal(run, a.first) end
 end
 
 function op.cancel_job(a)
   local run = get_run(a.run)
   local job = get_job(run, a.job)
   if not job or FINAL[job.state] then return false end
+  if not job.cancel then note(run, 'cancelling ' .. a.job .. ': ' .. a.why) end
   cancel_job(run, a.job, job, a.why)
   return true
 end
@@ -165,7 +174,7 @@ function op.cancel_rest(a)
   for record, names in pairs(alike) do
     local job = cjson.decode(record)
     if job.state == 'waiting' and not (has_dependents or job.drop) then -- nothing follows from their end
-      job.cause, job.cancel, job.prune, job.needs = because('cancelled', run.cancelled), nil, nil, nil
+      job.cause, job.cancel, job.prune, job.needs, job.late = because('cancelled', run.cancelled), nil, nil, nil, nil
       withdraw_alike(run, names, job, 'cancelled')
     elseif job.state ~= 'running' and not FINAL[job.state] then
       for _, name in ipairs(names) do
@@ -182,11 +191,12 @@ end
 function op.read(a)
   local run = get_run(a.run)
   if not run then return false end
-  local fields = call('HMGET', run.key, 'opened', 'sweep', 'consumer_until', 'remarks')
+  local fields = call('HMGET', run.key, 'opened', 'sweep', 'consumer_until', 'remarks', 'notes')
   local reply = {
     phase = run.phase, generation = run.generation, cancelled = run.cancelled, done = is_done(run),
     age_s = now - tonumber(fields[1]), cancelling = fields[2] ~= false, held = tonumber(fields[3] or 0) > now,
     remarks = fields[4], bars = run.bars, counts = {}, jobs = {}, read = 0,
+    paused = run.paused, limit = run.limit, notes = fields[5],
   }
   reply.growing = is_growing(run)
   local counters = {}
@@ -256,7 +266,8 @@ function op.close(a)
   if run.generation ~= a.generation or not OVER[run.phase] then return false end
   if run.phase ~= 'closed' then move_run(run, 'close', 'closed') end
   call('SREM', 'labq:runs', a.run)
-  call('HDEL', run.key, 'secrets', 'consumer', 'consumer_until')
+  forget_old_use()
+  call('HDEL', run.key, 'secrets', 'home_secrets', 'consumer', 'consumer_until')
   for _, stage in ipairs(run.stages) do call('UNLINK', run.key .. ':ready:' .. stage) end
   call('UNLINK', run.key .. ':specs', run.key .. ':children', run.key .. ':refusals')
   -- The head expires first, so that nobody reads a run whose records are half gone.

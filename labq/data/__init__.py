@@ -1,4 +1,4 @@
-"""Datasets and loading for a job's own code (see docs/helpers.md and docs/record.md)."""
+"""Datasets and loading for a job's own code (see docs/reference/helpers.md and docs/howto/record.md)."""
 
 from labq import _lazy_getattr
 

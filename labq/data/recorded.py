@@ -1,4 +1,4 @@
-"""Reading what `labq record`, or CosyPose, recorded (see docs/record.md)."""
+"""Reading what `labq record`, or CosyPose, recorded (see docs/howto/record.md)."""
 
 from __future__ import annotations
 

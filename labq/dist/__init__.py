@@ -1,4 +1,4 @@
-"""Helpers for code that runs in several ranks (see docs/trainer.md)."""
+"""Helpers for code that runs in several ranks (see docs/howto/trainer.md)."""
 
 from labq import _lazy_getattr
 

@@ -5,8 +5,21 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import Enum
 
+from labq.model.codec import Json
 from labq.model.outcome import Outcome
 from labq.model.spec import Mail, Policy, Tracking, Work
+
+COMMAND_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """For an attempt that must leave its run as it is."""
+
+    folder: str  # where it works instead. It exists
+    source: str  # the frozen source to copy: the run's, an earlier one, or a new one
+    carried: list[str] = field(default_factory=list)  # what jobs wrote into the run's src/, and `source` lacks
+    continues: bool = False  # it begins with a copy of the job's files
 
 
 @dataclass(frozen=True)
@@ -21,6 +34,9 @@ class Origin:
     former_projects: list[str] = field(default_factory=list)  # an editable install may still point there
     own_workdir: bool = False
     shared: list[str] = field(default_factory=list)
+    source_digest: str | None = None
+    scratch: Scratch | None = None
+    generation: str = ""
 
 
 @dataclass(frozen=True)
@@ -58,7 +74,19 @@ class Prepared:
     """What a workspace settled for one attempt. A group's leader passes it on to the other hosts."""
 
     workdir: str | None = None  # the name of the copy of src/ that it works in, if it has one
-    checkpoint: str | None = None  # the path of the one that it goes on from
+    checkpoint: str | None = None  # the path of the one that it goes on from; absolute, or from the run directory
+    is_mirrored: bool = False  # all this was made on a host that shares no disk
+
+
+@dataclass(frozen=True)
+class Command:
+    """An attempt's command.json: what was started. It is filled in from the plan, and so holds no secret."""
+
+    argv: list[str]
+    cwd: str
+    env: dict[str, str]  # the entries of `env` that pass it values; a `${VAR}` is not expanded
+    arguments: Json | None  # of a function
+    format: int = COMMAND_FORMAT
 
 
 class Verdict(str, Enum):

@@ -119,7 +119,8 @@ def render_files(work: Work, places: Places) -> dict[str, str]:
         return {}
     values, parts = work.values(), list(template.parts)
     spell = _json if template.suffix.lower() == ".json" else _yaml
-    parts[1::2] = [spell(values[name].data) for name in parts[1::2]]
+    defaults = template.defaults or {}
+    parts[1::2] = [spell(values[name].data) if name in values else defaults[name] for name in parts[1::2]]
     return {places.config: "".join(parts), **wandb_agent.files(work, places.config)}
 
 

@@ -12,7 +12,8 @@ _BARE = re.compile(r"[A-Za-z0-9_/.+@:-]+")
 _TYPED = re.compile(r"true|false|null|[-+]?(inf|nan|[0-9_.]+(e[-+]?[0-9_]+)?)", re.IGNORECASE)
 _KEY = re.compile(r"[+~]*[\w@\0][\w.@/$\0-]*=")
 _NEEDS_NO_QUOTES = re.compile(r"[A-Za-z0-9_/.+$%*@?|: -]*")
-_ESCAPED = re.compile(r"\\([\\()\[\]{}:=, \t])")
+_SPECIAL = r"([\\()\[\]{}:=, \t])"
+_ESCAPED = re.compile(r"\\" + _SPECIAL)
 _QUOTED = r"""(?P<quote>['"])(?:\\.|(?!(?P=quote)).)*(?P=quote)"""
 _UNQUOTED = r"""(?:\$\{[^}]*\}|\\.|[^\[\]{}(),'"])+"""
 
@@ -21,7 +22,7 @@ def spell(text: Any, data: Any) -> str:
     """A parameter's value."""
     if isinstance(text, dict):
         # Hydra's keys cannot be quoted, only escaped.
-        keys = (re.sub(r"([\\()\[\]{}:=, \t])", r"\\\1", key) for key in text)
+        keys = (re.sub(_SPECIAL, r"\\\1", key) for key in text)
         items = (spell(item, data[key]) for key, item in text.items())
         return "{" + ",".join(f"{key}:{item}" for key, item in zip(keys, items, strict=True)) + "}"
     if isinstance(text, list):

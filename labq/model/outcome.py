@@ -9,7 +9,7 @@ from labq.model.states import State
 
 
 class CauseCode(str, Enum):
-    """Why an attempt or a job did not succeed, for programs. docs/runs.md describes each."""
+    """Why an attempt or a job did not succeed, for programs. docs/reference/run-directory.md describes each."""
 
     EXIT_CODE = "exit_code"
     SIGNAL = "signal"
@@ -44,7 +44,7 @@ class Cause:
 class Notice:
     """A reason to doubt a job's result, or a cost that its owner would not expect. A sound job has none."""
 
-    code: str  # docs/runs.md lists them
+    code: str  # docs/reference/run-directory.md lists them
     text: str  # the doubt and its remedy, in whole sentences that are equal for alike jobs
 
 
@@ -89,7 +89,13 @@ class Outcome:
     start: str | None = None  # warm or cold
     start_why: str | None = None  # why it was cold, or what was preloaded
     source: str | None = None  # the digest of the frozen source that it ran
+    reads: str | None = None  # the digest of the record of what it touched there; see labq/model/code.py
+    went_on_from: dict[str, str] | None = None  # `reads` by source, of work under other sources that it took up
     scored: str | None = None  # a digest of the metrics' definitions that it was read with
+    inputs: list[str] | None = None  # the generations whose records say what it ran with; its last attempt's is last
+    outputs: str | None = None  # a digest of the names, sizes and times in its out/ and work/, as it left them
+    ran_as: str | None = None  # its id then. A resume may since have restated the job, on an assumption
+    reused_from: str | None = None  # RUN/JOB that ran in its place
 
     def ended(self, state: State, cause: Cause | None = None) -> Outcome:
         return replace(self, state=state, cause=cause.text if cause else None, cause_code=cause.code if cause else None)

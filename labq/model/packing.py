@@ -7,7 +7,7 @@ from labq.model.outcome import Outcome
 MOST = 16  # jobs on a card; each has a CUDA context of its own, and more only take turns
 _CONTEXT_BYTES = 512 << 20
 _HEADROOM = 1.2
-_OVERLAP = 1.25  # jobs do not dovetail, so filling a card's time takes more than their shares add up to
+_IDLE_SHARE = 0.025  # of a card's time, for each job of the first guess
 
 
 def booked_memory(peak: float) -> int:
@@ -15,9 +15,13 @@ def booked_memory(peak: float) -> int:
     return int(max(peak, _CONTEXT_BYTES) * _HEADROOM)
 
 
-def room_for(peak: float, capacity: float, busy: float) -> int:
-    """How many jobs fit in a card's memory and still find it idle. `busy` is the share of time that one keeps it so."""
-    return max(1, int(min(MOST, capacity / booked_memory(peak), _OVERLAP / busy if busy else MOST)))
+def room_for(peak: float, capacity: float, busy: float, raised_to: int = 0) -> int:
+    """How many jobs fit in a card's memory and are likely to help, or the number that a worker has `raised_to`.
+
+    `busy` is the share of time that one keeps the card so. The guess is generous, as that overstates small kernels.
+    """
+    guess = round((1 - busy) / _IDLE_SHARE)
+    return max(1, int(min(MOST, capacity / booked_memory(peak), max(guess, raised_to))))
 
 
 def limit_after(crowded: Outcome) -> int:

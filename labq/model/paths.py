@@ -1,6 +1,7 @@
 """Where a job's files are: the part of a run directory that attempts touch, and paths in the project.
 
-results/rundir.py adds the rest of the run directory, which no worker needs. docs/runs.md shows the layout.
+results/rundir.py adds the rest of the run directory, which no worker needs.
+docs/reference/run-directory.md shows the layout.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from labq.files import write_text
+from labq.files import make_folder, write_text
 from labq.model.codec import to_plain, to_sparse
 from labq.model.outcome import Outcome
 from labq.model.spec import Job, Work
@@ -46,7 +47,7 @@ class Places:
 
 @dataclass(frozen=True)
 class AttemptDir:
-    """`jobs/<job>/attempts/<n>/`, which only that attempt writes."""
+    """`jobs/<job>/attempts/<n>/`, which only that attempt writes until it has ended."""
 
     path: Path
 
@@ -62,6 +63,10 @@ class AttemptDir:
         return sorted({0, *(int(log.stem[4:]) for log in self.path.glob("rank*.txt") if log.stem[4:].isdecimal())})
 
     @property
+    def command(self) -> Path:
+        return self.path / "command.json"
+
+    @property
     def logged(self) -> Path:
         """One JSON object per `labq.log` call: {"time": ..., "step": ... or null, "metrics": {name: number}}."""
         return self.path / "metrics.jsonl"
@@ -70,6 +75,11 @@ class AttemptDir:
     def returned(self) -> Path:
         """What a function returned: {"value": as JSON, "repr": text, "metrics": {dotted name: number}}."""
         return self.path / "return.json"
+
+    @property
+    def series(self) -> Path:
+        """The values of its metrics and logged names, by step. Whoever first reads them after its end may write it."""
+        return self.path / ".series"
 
     @property
     def raised(self) -> Path:
@@ -125,6 +135,21 @@ class JobDir:
         return self.path / "work"
 
     @property
+    def cleaned(self) -> Path:
+        """An empty file, there from when `labq clean` removes its outputs until it runs again."""
+        return self.path / ".cleaned"
+
+    @property
+    def left(self) -> Path:
+        """Lists the outputs that `leave` keeps on a host. See labq/model/left.py."""
+        return self.path / ".left.json"
+
+    @property
+    def written(self) -> Path:
+        """What changed outside its own folders while it ran on a host that shares no disk."""
+        return self.path / "written"
+
+    @property
     def removed(self) -> Path:
         """A JSON list of the paths that it removed there."""
         return self.path / ".removed.json"
@@ -143,7 +168,7 @@ class JobDir:
         return self.path / f"config{suffix}"
 
     def attempt(self, number: int) -> AttemptDir:
-        return AttemptDir(self.path / "attempts" / str(number))
+        return AttemptDir(self.path / f"attempts/{number}")
 
     def telling_log(self, outcome: Outcome) -> Path:
         """The log that shows why it failed."""
@@ -168,18 +193,20 @@ class JobDir:
         text = _outcome_text(self.path.name, outcome)
         if (stored := read_outcome(self.result)) and _outcome_text(self.path.name, stored) == text:
             return False
-        self.path.mkdir(exist_ok=True)
+        make_folder(self.path)
         write_text(self.result, text)
         return True
 
     def begin_attempt(self, number: int) -> AttemptDir:
         """Create an attempt's directory and point the job's log at it."""
         attempt = self.attempt(number)
-        self.path.mkdir(exist_ok=True)  # without parents, so that a deleted run stays deleted
+        make_folder(self.path)  # without parents, so that a deleted run stays deleted
         self.out.mkdir(exist_ok=True)
         attempt.path.parent.mkdir(exist_ok=True)
         attempt.path.mkdir()
         attempt.log.touch()
+        self.cleaned.unlink(missing_ok=True)
+        self.left.unlink(missing_ok=True)
         link = self.path / f".log-{number}"
         link.symlink_to(attempt.log.relative_to(self.path))
         os.replace(link, self.log)
@@ -224,15 +251,33 @@ class RunPaths:
     def jobs(self) -> Path:
         return self.path / "jobs"
 
+    @property
+    def replaced(self) -> Path:
+        """What jobs had before they were started afresh: `<job>` if that is a result, and else `<job>~<anything>`."""
+        return self.path / "replaced"
+
+    @property
+    def held(self) -> Path:
+        """Files from src/ that may be those of a job that starts afresh, or another's. They go back afterwards."""
+        return self.private / "held"
+
+    def earlier(self, name: str) -> JobDir:
+        """A job's folder as it was when it had succeeded, while it is being run again."""
+        return JobDir(self.replaced / name)
+
     def slot(self, name: str) -> Path:
         """A copy of src/ for one job at a time. It lies beside src/, so that a relative path means the same in both."""
         return self.path / f"slot-{name}"
+
+    def incoming(self, name: str) -> Path:
+        """Files from another host, until all of them are whole."""
+        return self.private / f"incoming-{name}"
 
     def slots(self) -> list[Path]:
         return list(self.path.glob(self.slot("*").name))
 
     def job(self, name: str) -> JobDir:
-        return JobDir(self.jobs / name)
+        return JobDir(self.path.joinpath("jobs", name))
 
     def folders_of(self, job: Job) -> list[Path]:
         """Where a metric's or a checkpoint's `file` is looked for, in this order."""

@@ -16,6 +16,7 @@ from labq.model.values import Value
 
 PathMap = Callable[[str], str]  # respells a path in the project, and leaves any other text alone
 
+LOCAL = "local"  # in `hosts`: every worker that is on no host by SSH
 MAIN_STAGE = "main"  # the only stage of a config without `stages`
 ALL = -1  # as many ranks, or cards, as a worker has room for when it is empty
 AUTO = -1  # as many jobs on a card as fit and help; see workers/packing.py
@@ -34,11 +35,12 @@ class Resources:
     nodes: int = 1  # workers. All else here is booked on each of them
     gpu_names: str | None = None  # "uuid" to have UUIDs in CUDA_VISIBLE_DEVICES even where indexes would do
     memory: int | None = None  # bytes of the host's, for all ranks together
+    hub_gpu_ids: list[str] | None = None  # the submitter's CUDA_VISIBLE_DEVICES, in a run that also has hosts by SSH
 
 
 @dataclass(frozen=True)
 class Metric:
-    """Where one number comes from: `text` or `regex` in the output or in `file`, or `key` in `file`.
+    """Where one number comes from: `text` or `regex` in the output or in `file`, `key` in `file`, or `tensorboard`.
 
     With none of these, it is the number of that name (or of `key`) that the job returned or gave to `labq.log`.
     """
@@ -50,6 +52,14 @@ class Metric:
     key: str | None = None
     keep: str = "last"
     fallback: Metric | None = None  # tried when this source gives nothing
+    tensorboard: str | None = None  # a tag. `file` narrows the event files
+    step: str | None = None  # beside `text` or `regex`, a pattern of either kind. Otherwise a key
+    last: int | None = None  # how many values `keep: mean` takes
+    at: str | None = None  # the metric of the same stage at whose kept step this one is taken
+
+    @property
+    def is_logged(self) -> bool:
+        return not (self.text or self.regex or self.file or self.tensorboard)
 
 
 @dataclass(frozen=True)
@@ -59,6 +69,7 @@ class Template:
     suffix: str
     parts: list[str]  # text, name, text, ..., text
     paths: dict[str, list[str]] | None = None  # of a W&B sweep: where each parameter stands in a nested config
+    defaults: dict[str, str] | None = None  # the file's own text, for the parameters that only some points have
 
 
 @dataclass(frozen=True)
@@ -87,6 +98,11 @@ class Stage:
     uses_hydra: bool = False  # by its script's text, whatever `args_style` says
     env: dict[str, str] = field(default_factory=dict)  # the entries of `env` that pass it values, as they are written
 
+    @property
+    def command_text(self) -> str:
+        """Its command or its function, for people. Nothing is quoted."""
+        return " ".join(self.command or [self.function or ""])
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -101,6 +117,10 @@ class Policy:
     fail_fast: bool = False
     warm: bool = True  # jobs may be forked from a parent that has imported their libraries
     quiet_timeout_s: float | None = None
+    max_parallel: int | None = None  # as the config has it; the ledger knows what `labq limit` has made of it
+    hosts: list[str] | None = None  # names of hosts by SSH, and LOCAL; None for all
+    host_timeout_s: float = 1800.0  # how long a host by SSH may be silent before its running jobs move
+    leave: list[str] = field(default_factory=list)  # patterns of outputs that stay on such a host until `labq fetch`
 
 
 @dataclass(frozen=True)
@@ -204,6 +224,9 @@ class Plan:
     track: Tracking | None = None
     dataset: DatasetPlan | None = None
     dept: DeptLayout | None = None
+    note: str | None = None  # like `tags`, None if the config does not say. A resume then keeps the run's
+    tags: list[str] | None = None
+    env_digests: list[str] = field(default_factory=lambda: [""])  # of each `env` that the run has had; "" for none
 
     def params_of(self, job: Job) -> dict[str, Value]:
         """Every parameter of a job, swept and then fixed; seed and dataset aside."""

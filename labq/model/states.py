@@ -12,7 +12,7 @@ class State(str, Enum):
     WAITING    for a job that it depends on, or for a place in its run's window.
     QUEUED     its message is in the queue, or with a worker that has not started it.
     RUNNING    an attempt holds a lease. A retry, a lost worker or a stopped one sends it back to WAITING.
-    SUCCEEDED  it exited 0 and gave its metrics. It never runs again.
+    SUCCEEDED  it exited 0 and gave its metrics. It runs again only if a resume forgets it, for --rerun.
     FAILED     its retries, or its allowance of lost workers, are used up.
     CANCELLED  somebody asked.
     SKIPPED    its `after` job did not succeed.
@@ -64,7 +64,10 @@ _FINAL = tuple(state for state in State if state.is_final)
 JOB_MOVES = {
     "enter": Move((None,), (State.WAITING, *_FINAL)),  # as final, if it ended before a resume
     "publish": Move((State.WAITING,), (State.QUEUED,)),
+    "recall": Move((State.QUEUED,), (State.WAITING,)),  # its run is paused, or at its limit
     "claim": Move((State.QUEUED,), (State.RUNNING,)),
+    # A host by SSH that was given up for its silence is back, and no other attempt has been claimed.
+    "reinstate": Move((State.WAITING, State.QUEUED, State.FAILED), (State.RUNNING,)),
     "requeue": Move((State.RUNNING,), (State.WAITING,)),
     "finish": Move((State.RUNNING,), (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.PRUNED)),
     "withdraw": Move((State.WAITING, State.QUEUED), (State.CANCELLED, State.SKIPPED, State.PRUNED)),

@@ -13,7 +13,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from labq.model.spec import MAIN_STAGE, Job, Plan
+from labq.model.spec import MAIN_STAGE, Job, Plan, Stage
 from labq.model.values import Value
 
 MAX_NAME_BYTES = 100
@@ -82,7 +82,7 @@ class Sweep:
                 digest = _digest(slot.for_name + swept)[:_NAME_DIGEST_CHARS]
                 name = f"{name[: MAX_NAME_BYTES - len(digest) - 2].strip('._-') or 'job'}__{digest}"
             parent = None if slot.parent is None else jobs[slot.parent]
-            identity = _digest(f"{slot.for_id}{every}/{parent.id if parent else ''}")
+            identity = _id(slot.for_id, every, parent)
             after, upstream = (parent.name, {**parent.upstream, parent.stage: parent.name}) if parent else (None, {})
             jobs.append(Job(name, identity, slot.stage, point, slot.dataset, slot.seed, after, upstream))
         return jobs
@@ -99,14 +99,35 @@ def fingerprint(value: Value) -> str:
     return _canonical([value.text, value.data])
 
 
+def job_id(
+    stage: Stage, params: Mapping[str, Value], dataset: Value | None, seed: Value | None, parent: Job | None
+) -> str:
+    """The id that `Sweep` gives to such a job."""
+    parts = [part for part in (dataset and _dataset(dataset), seed and _parameter("seed", seed)) if part]
+    every = "".join(sorted(_parameter(name, value).digest for name, value in params.items()))
+    return _id(_place(stage, parts) + _work(stage), every, parent)
+
+
+def _id(place_and_work: str, parameters: str, parent: Job | None) -> str:
+    return _digest(f"{place_and_work}{parameters}/{parent.id if parent else ''}")
+
+
+def _place(stage: Stage, dataset_and_seed: Sequence[_Part]) -> str:
+    return f"{stage.name}/{''.join(part.digest for part in dataset_and_seed)}/"
+
+
+def _work(stage: Stage) -> str:
+    template = stage.template and {key: item for key, item in vars(stage.template).items() if item is not None}
+    return _digest(_canonical([stage.command, stage.function, stage.args_style, template]))
+
+
 def _slots(plan: Plan, datasets: Mapping[str, Sequence[Value]], seeds: Sequence[Value]) -> list[_Slot]:
     slots: list[_Slot] = []
     first_slot: dict[tuple[str, str], int] = {}  # by stage and dataset; the other seeds follow it
     seed_parts = [(seed, seed and _parameter("seed", seed)) for seed in _or_none(seeds)]
     for stage in plan.stages.values():
         head = "" if list(plan.stages) == [MAIN_STAGE] else _tidy(stage.name)
-        template = stage.template and {key: item for key, item in vars(stage.template).items() if item is not None}
-        work = _digest(_canonical([stage.command, stage.function, stage.args_style, template]))
+        work = _work(stage)
         for dataset in _or_none(datasets.get(stage.name, ())):
             dataset_part = None if dataset is None else _dataset(dataset)
             key = "" if dataset_part is None or len(datasets[stage.name]) == 1 else dataset_part.digest
@@ -118,7 +139,7 @@ def _slots(plan: Plan, datasets: Mapping[str, Sequence[Value]], seeds: Sequence[
             for offset, (seed, seed_part) in enumerate(seed_parts):
                 parts = [part for part in (dataset_part, seed_part) if part]
                 is_exact = bool(_PLAIN_STAGE.fullmatch(stage.name)) and all(part.is_exact for part in parts)
-                place = f"{stage.name}/{''.join(part.digest for part in parts)}/"
+                place = _place(stage, parts)
                 parent = None if parents is None else parents + offset
                 tail = [part.label for part in parts]
                 slots.append(_Slot(stage.name, dataset, seed, parent, head, tail, is_exact, place, place + work))

@@ -23,7 +23,7 @@ _FOR_EACH: dict[str, Callable[[str, Any], list[str]]] = {
     "${args_no_equals}": lambda name, value: [f"--{name}", str(value)],
     "${args_no_hyphens}": lambda name, value: [f"{name}={value}"],
     "${args_no_boolean_flags}": lambda name, value: (
-        [f"--{name}"] * value if isinstance(value, bool) else [f"--{name}={value}"]
+        [] if value is False else [f"--{name}" if value is True else f"--{name}={value}"]
     ),
     "${args_append_hydra}": lambda name, value: [f"+{name}={value}"],
     "${args_override_hydra}": lambda name, value: [f"++{name}={value}"],

@@ -1,4 +1,4 @@
-"""Processes and threads for a job's own code (see docs/helpers.md)."""
+"""Processes and threads for a job's own code (see docs/reference/helpers.md)."""
 
 from labq import _lazy_getattr
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from labq.files import exists_now
 from labq.model.paths import AttemptDir, JobDir
 from labq.model.spec import Stage
-from labq.reading.files import logged_by
+from labq.reading.files import logged_calls
 from labq.reading.parts import Part
 
 Steps = dict[str, list[float]]  # by the name of what was reported at them
@@ -22,17 +22,19 @@ class History:
 
     certain: list[AttemptDir]
     possible: list[AttemptDir]  # also those of which there is no telling
+    redone: list[AttemptDir]  # those of which the next one repeated some steps
 
 
 def logged_steps(attempt: AttemptDir) -> Steps:
     steps: Steps = {}
-    for name, step, _ in logged_by(attempt.logged):
+    for step, _, numbers in logged_calls(Part(attempt.logged)) if attempt.logged.is_file() else ():
         if step is not None:
-            steps.setdefault(name, []).append(step)
+            for name in numbers:
+                steps.setdefault(name, []).append(step)
     return steps
 
 
-def history_of(stage: Stage, last: AttemptDir, steps_of: Callable[[AttemptDir], Steps] = logged_steps) -> History:
+def history_of(stage: Stage, last: AttemptDir, steps_of: Callable[[AttemptDir], Steps]) -> History:
     job = JobDir(last.path.parent.parent)
     numbers = range(1, int(last.path.name)) if last.path.name.isdecimal() else ()
     attempts = [*(job.attempt(number) for number in numbers if exists_now(job.attempt(number).log)), last]
@@ -53,7 +55,8 @@ def history_of(stage: Stage, last: AttemptDir, steps_of: Callable[[AttemptDir], 
         if has_resumed and certain == possible:
             certain -= 1
         possible -= 1
-    return History(attempts[certain:], attempts[possible:])
+    redone = [each for each, *pair in zip(attempts, steps, steps[1:], strict=False) if _goes_back(*pair)]
+    return History(attempts[certain:], attempts[possible:], redone)
 
 
 def output_of(attempt: AttemptDir) -> Part:
@@ -64,20 +67,15 @@ def output_of(attempt: AttemptDir) -> Part:
     return Part(attempt.log, start, encoding="utf-8")
 
 
-def logged_series(attempts: Sequence[AttemptDir], key: str) -> Iterator[tuple[float | None, float]]:
-    """The steps and values of one name in `labq.log`. Where a later attempt repeats steps, its values stand."""
-    firsts = [next((step for name, step, _ in logged_by(later.logged) if name == key), None) for later in attempts[1:]]
-    for index, attempt in enumerate(attempts):
-        repeated = min((step for step in firsts[index:] if step is not None), default=None)
-        for name, step, number in logged_by(attempt.logged):
-            if name == key and (step is None or repeated is None or step < repeated):
-                yield step, number
-
-
 def _found(attempt: AttemptDir) -> dict[str, str | None] | None:
     with suppress(OSError, ValueError):
         return dict(json.loads(attempt.found.read_bytes()))
     return None
+
+
+def _goes_back(earlier: Steps, later: Steps) -> bool:
+    """Not to the very first step, at which a name may be logged on every start."""
+    return any(min(earlier[name]) < later[name][0] <= max(earlier[name]) for name in earlier.keys() & later.keys())
 
 
 def _steps_go_on(earlier: Sequence[Steps], later: Steps) -> bool | None:

@@ -37,21 +37,72 @@ class Unreadable(Exception):
         self.problem, self.detail = problem, shorten(detail, 200)
 
 
-def numbers_in(part: Part, key: str) -> Iterator[float | Unread]:
-    """The values under `key`, in the file's order. Empty cells and nulls are passed over."""
-    items: Iterator[Any]
-    if _is_json(part.path):
-        items = (item for record in json_records(part, key) for item in _lookup(record, key))
-    else:
-        items = _column(part, key)
-    for item in items:
-        if (number := as_number(item)) is not None:
-            yield number
-        elif isinstance(item, Unread):
-            yield item
-        elif item is not None and not (isinstance(item, str) and item.strip().lower() in _BLANKS):
-            shown = json.dumps(item, ensure_ascii=False)
-            raise Unreadable(f"has something other than a number under {key}", f"{key}: {shown}")
+class Keyed:
+    """Reads the values under `key` from one file, part after part, each with what its record has under `step`."""
+
+    def __init__(self, key: str, step: str | None = None) -> None:
+        self.key, self.step = key, step
+        self._delimiter = self._heading = ""
+        self._header: list[str] = []
+        self._is_pairs = False  # a CSV file of `name,value` rows
+
+    def read(self, part: Part) -> Iterator[tuple[float | None, float | Unread]]:
+        """In the file's order. Empty cells and nulls are passed over."""
+        key = self.key
+        items: Iterator[tuple[Any, Any]]
+        if _is_json(part.path):
+            items = (item for record in json_records(part, key) for item in _lookup(record, key, self.step))
+        else:
+            items = self._cells(part)
+        for step, item in items:
+            if (number := as_number(item)) is not None:
+                yield as_number(step), number
+            elif isinstance(item, Unread):
+                yield None, item
+            elif item is not None and not (isinstance(item, str) and item.strip().lower() in _BLANKS):
+                shown = json.dumps(item, ensure_ascii=False)
+                raise Unreadable(f"has something other than a number under {key}", f"{key}: {shown}")
+
+    def _cells(self, part: Part) -> Iterator[tuple[str | None, str | Unread]]:
+        """Those under the heading `key`; or, in a file of `name,value` rows, those beside it."""
+        if (skipped := 0 if self._header else self._find_header(part)) is None:
+            return
+        rows, heading = islice(_rows(part, self._delimiter), skipped, None), self._heading
+        if self._is_pairs:
+            pairs = (row for row in rows if len(row) > 1 and row[0] == heading)
+            yield from ((None, _cell(row, self._header, 1, self.key)) for row in pairs)
+            return
+        column, steps = self._header.index(heading), _position(self._header, self.step)
+        for row in rows:
+            if _is_header(row, heading):  # a restarted script wrote it again, perhaps with other columns
+                self._header, column, steps = row, row.index(heading), _position(row, self.step)
+            elif len(row) > column and row[column] != heading and not row[0].startswith("#"):
+                step = _with_decimal_point(row[steps], self.step or "") if steps is not None and row[steps:] else None
+                yield step, _cell(row, self._header, column, self.key)
+
+    def _find_header(self, part: Part) -> int | None:
+        """Returns how many of the part's rows stand before its values."""
+        for delimiter in _DELIMITERS:
+            for position, header in enumerate(islice(_rows(Part(part.path), delimiter), _HEAD_LINES)):
+                if (column := _position(header, self.key)) is None:
+                    continue
+                self._delimiter, self._header, self._heading = delimiter, header, header[column]
+                self._is_pairs = column == 0 and len(header) == 2 and whole_number(header[1]) is not None
+                if self._is_pairs:
+                    return 0
+                for row in _rows(Part(part.path, 0, part.start), delimiter):
+                    self._header = row if _is_header(row, self._heading) else self._header
+                return 0 if part.start else position + 1
+        return None
+
+
+def is_document(part: Part) -> bool:
+    """Whether it is JSON that must be read whole, and not line by line."""
+    if not _is_json(part.path) or part.path.suffix == ".jsonl":
+        return False
+    with Part(part.path).open() as file:
+        line = file.readline(_MAX_LITERAL_CHARS)
+    return not (line.startswith("{") and line.endswith("}\n"))
 
 
 def keys_in(path: Path) -> list[str]:
@@ -91,23 +142,13 @@ def json_records(part: Part, key: str | None = None) -> Iterator[Any]:
         yield from _whole_file(part)
 
 
-def logged_in(lines: str) -> Iterator[tuple[str, float | None, float]]:
-    """The name, step and value of each number in a part of metrics.jsonl. Damaged lines are passed over."""
-    for line in lines.splitlines():
-        with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
-            record = _DECODER.decode(line)
-            step, items = as_number(record["step"]), record["metrics"].items()
-            yield from ((name, step, number) for name, item in items if (number := as_number(item)) is not None)
-
-
-def logged_by(path: Path) -> Iterator[tuple[str, float | None, float]]:
-    """As `logged_in`, for all of a metrics.jsonl, or a function's return.json."""
+def logged_calls(part: Part) -> Iterator[tuple[float | None, float | None, dict[str, float]]]:
+    """The step, time and numbers of each line in a metrics.jsonl, or of a return.json. Damage is passed over."""
     with suppress(OSError, Unreadable):
-        for record in json_records(Part(path)):
-            metrics = record.get("metrics") if isinstance(record, dict) else None
-            for name, item in metrics.items() if isinstance(metrics, dict) else ():
-                if (number := as_number(item)) is not None:
-                    yield name, as_number(record.get("step")), number
+        for record in json_records(part):
+            if isinstance(record, dict) and isinstance(metrics := record.get("metrics"), dict):
+                numbers = {name: number for name, item in metrics.items() if (number := as_number(item)) is not None}
+                yield as_number(record.get("step")), as_number(record.get("time")), numbers
 
 
 def _whole_file(part: Part) -> Iterator[Any]:
@@ -139,24 +180,32 @@ def _documents(text: str) -> list[Any]:
     return documents
 
 
-def _lookup(node: Any, key: str | None) -> Iterator[Any]:
-    """What a dotted key leads to. A name may hold dots itself, and a list is a series unless the key indexes it."""
+def _lookup(node: Any, key: str | None, step: str | None = None) -> Iterator[tuple[Any, Any]]:
+    """What a dotted key leads to. A name may hold dots itself, and a list is a series unless the key indexes it.
+
+    Each comes after its step: what the nearest mapping around it has under `step`, or its match in a list there.
+    """
     if isinstance(node, list):
         index, _, rest = (key or "").partition(".")
         if re.fullmatch(r"-?[0-9]{1,9}", index) and -len(node) <= int(index) < len(node):
-            yield from _lookup(node[int(index)], rest or None)
+            yield from _lookup(node[int(index)], rest or None, step)
         else:
             for item in node:
-                yield from _lookup(item, key)
+                yield from _lookup(item, key, step)
     elif key is None:
-        yield node
+        yield None, node
     elif isinstance(node, dict):
-        if key in node:
-            yield from _lookup(node[key], None)
-        else:
-            for dot in re.finditer(r"\.", key):
-                if key[: dot.start()] in node:
-                    yield from _lookup(node[key[: dot.start()]], key[dot.end() :])
+        ends = [len(key)] if key in node else [dot.start() for dot in re.finditer(r"\.", key)]
+        for name in (key[:end] for end in ends if key[:end] in node):
+            inner = None if name == key else key[len(name) + 1 :]
+            found = _lookup(node[name], inner, step and step.removeprefix(f"{name}."))
+            yield from _with_steps(list(found), [each for _, each in _lookup(node, step)]) if step else found
+
+
+def _with_steps(found: list[tuple[Any, Any]], steps: list[Any]) -> list[tuple[Any, Any]]:
+    if len(steps) != len(found) or any(own is not None for own, _ in found):
+        return found
+    return [(step, item) for step, (_, item) in zip(steps, found, strict=True)]
 
 
 def _dotted_keys(node: Any, prefix: str = "", depth: int = 8) -> Iterator[str]:
@@ -170,28 +219,13 @@ def _dotted_keys(node: Any, prefix: str = "", depth: int = 8) -> Iterator[str]:
         yield prefix[:-1]
 
 
-def _column(part: Part, key: str) -> Iterator[str | Unread]:
-    """The cells under the heading `key`; or, in a file of `name,value` rows, those beside it."""
-    for delimiter in _DELIMITERS:
-        for position, header in enumerate(islice(_rows(Part(part.path), delimiter), _HEAD_LINES)):
-            names = header if key in header else [name.lstrip("# ").casefold() for name in header]
-            wanted = key if key in header else key.casefold()
-            if wanted not in names:
-                continue
-            column, rows = names.index(wanted), _rows(part, delimiter)
-            heading = header[column]
-            if column == 0 and len(header) == 2 and whole_number(header[1]) is not None:
-                yield from (_cell(row, header, 1, key) for row in rows if len(row) > 1 and row[0] == heading)
-                return
-            for row in _rows(Part(part.path, 0, part.start), delimiter):
-                header = row if _is_header(row, heading) else header
-            column = header.index(heading)
-            for row in islice(rows, 0 if part.start else position + 1, None):
-                if _is_header(row, heading):  # a restarted script wrote it again, perhaps with other columns
-                    header, column = row, row.index(heading)
-                elif len(row) > column and row[column] != heading and not row[0].startswith("#"):
-                    yield _cell(row, header, column, key)
-            return
+def _position(header: list[str], key: str | None) -> int | None:
+    if key is None:
+        return None
+    names, wanted = (
+        (header, key) if key in header else ([name.lstrip("# ").casefold() for name in header], key.casefold())
+    )
+    return names.index(wanted) if wanted in names else None
 
 
 def _is_header(row: list[str], heading: str) -> bool:

@@ -8,15 +8,20 @@ import json
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
+from labq.files import write_text
 from labq.model.paths import AttemptDir
 from labq.reading.parts import Part
 
 # A path under {out} -> [inode, size, modification time, digest]. Times are only compared with themselves.
 Listing = dict[str, list[int]]
 
+EVENT_FILES = "**/*tfevents*"  # as TensorBoard knows its own
+
 _DIGEST_BYTES = 1 << 16
+_ANY_INODE = 0
 
 
 def list_files(patterns: Iterable[str], folders: Sequence[Path]) -> Listing:
@@ -26,8 +31,14 @@ def list_files(patterns: Iterable[str], folders: Sequence[Path]) -> Listing:
         for name, path in files_matching(folders, pattern).items():
             with suppress(OSError):
                 stat = path.stat()
-                listing[name] = [stat.st_ino, stat.st_size, stat.st_mtime_ns, _digest(path, stat.st_size)]
+                listing[name] = [stat.st_ino, stat.st_size, stat.st_mtime_ns, digest_of(path, stat.st_size)]
     return listing
+
+
+def make_portable(attempt: AttemptDir) -> None:
+    """Have an attempt's listing hold for copies of the files too."""
+    if listing := _listing(attempt):
+        write_text(attempt.files_before, json.dumps({name: [_ANY_INODE, *it[1:]] for name, it in listing.items()}))
 
 
 def written_by(attempts: Sequence[AttemptDir], folders: Sequence[Path], pattern: str) -> list[tuple[Part, AttemptDir]]:
@@ -39,7 +50,7 @@ def written_by(attempts: Sequence[AttemptDir], folders: Sequence[Path], pattern:
         end, modified = stat.st_size, stat.st_mtime_ns
         for index, listing in reversed(list(enumerate(listings))):
             inode, size, modified_before, digest = listing.get(name, (None, 0, None, None))
-            is_intact = stat.st_ino == inode and end >= size and _digest(path, size) == digest
+            is_intact = inode in (stat.st_ino, _ANY_INODE) and end >= size and digest_of(path, size) == digest
             if is_intact and (end, modified) == (size, modified_before):
                 continue
             start = size if is_intact and end > size else 0  # appended to, or else written anew
@@ -62,7 +73,7 @@ def has_lost_lines(attempts: Sequence[AttemptDir], folders: Sequence[Path], patt
 
 def _begins_as(path: Path, listed: list[int]) -> bool:
     _, size, _, digest = listed
-    return path.stat().st_size >= size and _digest(path, size) == digest
+    return path.stat().st_size >= size and digest_of(path, size) == digest
 
 
 def _listing(attempt: AttemptDir) -> Listing:
@@ -70,8 +81,11 @@ def _listing(attempt: AttemptDir) -> Listing:
 
 
 def files_matching(folders: Sequence[Path], pattern: str) -> dict[str, Path]:
-    """The matches in the first folder that has any, by their paths from `{out}`."""
+    """The matches in the first folder that has any, by their paths from `{out}`. Event files count in every folder."""
     found = ([folder / name for name in names_matching(folder, pattern)] for folder in folders)
+    if pattern == EVENT_FILES:  # each once, though a link such as `latest` leads to it too
+        paths = sorted(chain(*found), key=lambda path: path == path.resolve())
+        return {os.path.relpath(path, folders[0]): path for path in {path.resolve(): path for path in paths}.values()}
     return {os.path.relpath(path, folders[0]): path for path in next(filter(None, found), [])}
 
 
@@ -86,7 +100,7 @@ def names_matching(out: Path, pattern: str) -> list[str]:
     return found
 
 
-def _digest(path: Path, size: int) -> int:
+def digest_of(path: Path, size: int) -> int:
     """Stands for the first `size` bytes of a file, by their two ends."""
     with open(path, "rb") as file:
         head = file.read(min(size, _DIGEST_BYTES))

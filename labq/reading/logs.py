@@ -20,7 +20,6 @@ _BLOCK_BYTES = 1 << 16
 _END_BYTES = 1 << 12  # how much of each end of a line is looked at
 _SEARCH_BYTES = 1 << 26  # how far back line breaks are sought
 _READ_BYTES = 1 << 20  # at a time, when following
-_WINDOWS = 64  # in a sample
 
 _CURSOR_UP = re.compile(rb"\x1b\[[0-9]*[AF]")
 
@@ -44,47 +43,13 @@ class Tailer:
         self._offset = start
 
     def skip_to_end(self) -> None:
-        self._offset = self._size()
+        self._offset = size_now(self.path)
 
     def new_bytes(self) -> Iterator[bytes]:
-        end = self._size()
+        end = size_now(self.path)
         while data := self._read(end):
             self._offset += len(data)
             yield data
-
-    def new_lines(self) -> Iterator[str]:
-        """Blocks of whole lines, since half a number is another number. An unfinished line waits for the next call."""
-        end = self._size()
-        while data := self._read(end):
-            lines = _whole_lines(data)
-            if not lines and len(data) < _READ_BYTES:
-                return
-            yield lines.decode(errors="replace")
-            # Only now, so that a block comes again if its reader fails. A line longer than a block is passed over.
-            self._offset += len(lines) or len(data)
-
-    def sample_lines(self, budget_bytes: int) -> Iterator[tuple[str, float]]:
-        """As `new_lines`, but if more than the budget is new, only evenly spaced windows, the last among them.
-
-        With each block comes the number of such blocks that it stands for.
-        """
-        start, new = self._offset, self._size() - self._offset
-        if new <= budget_bytes:
-            yield from ((lines, 1.0) for lines in self.new_lines())
-            return
-        size = budget_bytes // _WINDOWS
-        for window in range(_WINDOWS):
-            self._offset = start + (new - size) * window // (_WINDOWS - 1)
-            lines = _whole_lines(self._read(self._offset + size))
-            self._offset += len(lines)
-            yield (lines.partition(b"\n")[2] if window else lines).decode(errors="replace"), new / (size * _WINDOWS)
-
-    def _size(self) -> int:
-        with suppress(FileNotFoundError):
-            if exists_now(self.path) and self.path.is_file():
-                with open(self.path, "rb", buffering=0) as file:  # on NFS, only opening it refreshes a cached size
-                    return file.seek(0, os.SEEK_END)
-        return 0
 
     def _read(self, end: int) -> bytes:
         if end <= self._offset:
@@ -93,8 +58,13 @@ class Tailer:
             return os.pread(file.fileno(), min(_READ_BYTES, end - self._offset), self._offset)
 
 
-def _whole_lines(data: bytes) -> bytes:
-    return data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
+def size_now(path: Path) -> int:
+    """Of a file that another host may be writing. 0 if there is none yet, or a pipe."""
+    with suppress(FileNotFoundError):
+        if exists_now(path) and path.is_file():
+            with open(path, "rb", buffering=0) as file:  # on NFS, only opening it refreshes a cached size
+                return file.seek(0, os.SEEK_END)
+    return 0
 
 
 def printed_at(attempt: AttemptDir) -> float | None:
@@ -113,9 +83,13 @@ def last_lines(path: Path, count: int) -> list[str]:
         if not exists_now(path) or not path.is_file():  # opening a pipe would block
             return []
         with open(path, "rb") as file:
-            return list(islice(_shown_backwards(file), count))[::-1]
+            return last_lines_of(file, count)
     except OSError:
         return []
+
+
+def last_lines_of(file: BinaryIO, count: int) -> list[str]:
+    return list(islice(_shown_backwards(file), count))[::-1]
 
 
 def tail(path: Path, lines: int = 20) -> str:

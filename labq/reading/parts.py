@@ -59,6 +59,20 @@ class Part:
             return self
         return replace(self, end=max(self.start, end - len(line.encode(encoding))))
 
+    def whole_lines(self, budget_bytes: int | None = None) -> Part:
+        """For a file that still grows: as far as its last line break, or the last one within a budget."""
+        assert self.end is not None
+        if self.end <= self.start:
+            return self
+        breaks = [each.encode(self.marked_encoding() or "utf-8") for each in "\n\r"]
+        goal = min(self.end, self.start + budget_bytes // 4 * 4) if budget_bytes else self.end
+        with open(self.path, "rb") as file:
+            for end in range(goal, self.start, -_LINE_BYTES):
+                start = file.seek(max(self.start, end - _LINE_BYTES))
+                if (found := max(map(file.read(end - start).rfind, breaks))) >= 0:
+                    return replace(self, end=start + found + len(breaks[0]))
+        return self.whole_lines() if goal < self.end else replace(self, end=self.start)
+
 
 class _Bounded(io.RawIOBase):
     def __init__(self, file: io.BufferedReader, end: int) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import errno
 import os
+import shutil
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -123,6 +124,27 @@ class Chunk:
             with self.staging() as folder:
                 self.commit(folder, receipt)
             self.remove_attempts()
+        self.settle()
+
+    def hand_over(self, folder: Path) -> None:
+        """Move a settled chunk and its receipt into a new folder, from which another dataset can `take` it."""
+        self._folder.rename(folder)
+        for name in self._names():
+            os.replace(self._destination / name, folder / name)
+
+    def take(self, handed: Path, staging: Path) -> None:
+        """Commit what `hand_over` made, unless another was first. Raises ValueError if it is not whole."""
+        if not self.receipt():
+            data = read_private(handed / _RECEIPT) or {}
+            receipt = Receipt(data.get("files", []), data.get("spans", []))
+            for name in self._names():
+                if (handed / name).is_symlink():
+                    raise ValueError(f"{name} is a link")
+                shutil.move(str(handed / name), staging / name)
+                _sync(staging / name)
+            if [_size_and_crc(staging / name) for name in self._names()] != receipt.files:
+                raise ValueError("the chunk does not match its receipt")
+            self.commit(staging, receipt)
         self.settle()
 
     def drop(self) -> None:

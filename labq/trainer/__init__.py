@@ -1,1 +1,4 @@
-"""The parts of `labq.Trainer`, a training loop for one process or several ranks (see docs/trainer.md). Private."""
+"""The parts of `labq.Trainer`, a training loop for one process or several ranks. Private.
+
+See docs/howto/trainer.md.
+"""

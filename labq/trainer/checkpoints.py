@@ -1,4 +1,4 @@
-"""Checkpoint files: whole or absent, and free of code. docs/trainer.md has the format."""
+"""Checkpoint files: whole or absent, and free of code. docs/howto/trainer.md has the format."""
 
 from __future__ import annotations
 

@@ -7,7 +7,6 @@ import json
 import os
 import re
 import shlex
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,12 +16,13 @@ import click
 from labq.errors import BadInput
 from producers.commands.json_schema import config_schema
 from producers.config.document import check_text
-from producers.config.draft import Draft
 from producers.config.frameworks import Framework, framework_of
 from producers.config.splitting import split
-from producers.config.starter import draft_script
-from producers.config.starter_command import draft_command, script_of
-from producers.config.syntax import likely_metrics
+from producers.config.starter.draft import Draft
+from producers.config.starter.from_command import draft_command, script_of
+from producers.config.starter.from_script import draft_script
+from producers.config.starter.syntax import likely_metrics
+from producers.planning.imports import parse_quietly
 from producers.planning.interpreter import project_python
 from producers.terminal.text import say
 
@@ -83,9 +83,7 @@ def init(script: Sequence[str], output: str) -> None:
 
 def _parse(script: str) -> ast.AST:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(Path(script).read_bytes())
+        return parse_quietly(Path(script).read_bytes())
     except OSError as error:
         remedy = f"Name your training script, or a command, as in: {_FROM_COMMAND}"
         raise BadInput(f"Cannot read {script}: {error.strerror}. {remedy}") from None

@@ -21,13 +21,17 @@ from broker.hosts import Host
 from broker.ledger import Ledger
 from broker.mail_check import MailStatus
 from labq.errors import LabqError, NoBroker
+from labq.files import sharing
+from labq.model.accounts import Account
 from labq.model.codec import from_plain
 from labq.model.spec import Mail
 from labq.model.text import counted
-from producers.commands.card_checks import examine_cards
+from producers.commands.card_checks import examine_cards, examine_turns
+from producers.commands.diagnosis import FAIL, OK, WARN, Diagnosis
+from producers.commands.host_checks import examine_hosts
+from producers.paths import nearest_existing
+from producers.submitting.access import open_output
 from results.mail.smtp import examine_server
-
-OK, WARN, FAIL = "ok", "warn", "FAIL"
 
 _REPLY_S = 10
 _PINGS = 3
@@ -44,14 +48,7 @@ class Needs:
     mail: Mail | None = None
     wants_cards: bool = True
     env: dict[str, str] = field(default_factory=dict, repr=False)
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    grade: str
-    subject: str
-    text: str
-    remedy: str = ""
+    hosts: list[str] | None = None
 
 
 def examine(needs: Needs) -> Iterator[Diagnosis]:
@@ -68,6 +65,7 @@ def examine(needs: Needs) -> Iterator[Diagnosis]:
         yield Diagnosis(OK, "Redis", f"reached {cluster.name()}.")
         yield from _redis(ledger)
         yield from _workers(ledger, needs)
+        yield from examine_hosts(needs.hosts)
         yield from _consumers(ledger)
         yield from _mail(ledger, needs.mail)
 
@@ -102,11 +100,14 @@ def _workers(ledger: Ledger, needs: Needs) -> Iterator[Diagnosis]:
         text = f"none serves queue {needs.queue}." if needs.queue else "none takes work."
         remedy = f"Start one on each host with `celery -A workers worker -Q {needs.queue or 'gpu'}`."
         yield Diagnosis(FAIL, "workers", text, remedy)
+    accounts = [host.account for host in hosts if host.account and host.account.uid != os.getuid()]
+    yield from (Diagnosis(OK, "output", change) for change in open_output(needs.output, accounts))
     # Made as a run directory is, so that it gets the same rights.
-    parent = next(folder for folder in (needs.output, *needs.output.parents) if os.path.exists(folder))
+    parent = nearest_existing(needs.output)
     folder = parent / f".labq-doctor-{secrets.token_hex(4)}"
     try:
-        folder.mkdir()
+        with sharing(parent):
+            folder.mkdir()
     except OSError as error:
         yield Diagnosis(
             FAIL, "output", f"cannot write in {parent}: {error.strerror}.", "Set `output` to another folder."
@@ -115,7 +116,7 @@ def _workers(ledger: Ledger, needs: Needs) -> Iterator[Diagnosis]:
     try:
         reports = _ask(ledger, hosts, folder, needs.python) if hosts else {}
     except (KombuError, redis.RedisError) as error:
-        remedy = "Allow this Redis user Celery's keys and channels, as in docs/security.md."
+        remedy = "Allow this Redis user Celery's keys and channels, as in docs/explanation/security.md."
         yield Diagnosis(FAIL, "workers", f"they cannot be asked ({error}).", remedy)
         return
     finally:
@@ -123,18 +124,20 @@ def _workers(ledger: Ledger, needs: Needs) -> Iterator[Diagnosis]:
             folder.rmdir()
     for host in hosts:
         yield from examine_worker(host, reports.get(host.id), needs, output_exists)
+    yield from examine_turns(hosts)
     if needs.wants_cards:
         serving = [host for host in hosts if not needs.queue or host.serves(needs.queue)]
-        yield from (Diagnosis(*each) for each in examine_cards(serving, needs.python, needs.env))
+        yield from examine_cards(serving, needs.python, needs.env)
 
 
 def _ask(ledger: Ledger, hosts: Sequence[Host], folder: Path, python: str) -> dict[str, Checkup]:
     with make_app(ledger.url) as app:
+        count = len({host.id for host in (*hosts, *ledger.hosts())})  # the workers of hosts by SSH answer too
         for _ in range(_PINGS):  # a new worker is in the ledger a moment before it listens, and would miss the question
-            if len(app.control.ping(limit=len(hosts), timeout=1)) >= len(hosts):
+            if len(app.control.ping(limit=count, timeout=1)) >= count:
                 break
         asked = {"folder": str(folder), "python": python}
-        replies = app.control.broadcast("labq_checkup", asked, reply=True, limit=len(hosts), timeout=_REPLY_S)
+        replies = app.control.broadcast("labq_checkup", asked, reply=True, limit=count, timeout=_REPLY_S)
     # A worker that does not know the command replies with Celery's error.
     reports = [from_plain(Checkup, plain) for reply in replies for plain in reply.values() if "worker" in plain]
     return {report.worker: report for report in reports}
@@ -146,7 +149,7 @@ def examine_worker(host: Host, report: Checkup | None, needs: Needs, output_exis
         remedy = "Read its log. Restart it if it hangs, or runs another release of labq."
         yield Diagnosis(FAIL, subject, f"it did not answer within {_REPLY_S} s.", remedy)
         return
-    faults = [*_card_faults(host), *_host_faults(report, needs, output_exists)]
+    faults = [*_card_faults(host), *_host_faults(report, host.account, needs, output_exists)]
     yield from (Diagnosis(grade, subject, text, remedy) for grade, text, remedy in faults)
     if not any(grade == FAIL for grade, _, _ in faults):
         gpus = counted(len(host.cards), "GPU") if host.cards else "no GPU"
@@ -163,16 +166,15 @@ def _card_faults(host: Host) -> Iterator[tuple[str, str, str]]:
         if card.unusable:
             remedy = f"It gets no job until that ends. See `nvidia-smi -i {card.index}` on {host.name}."
             if card.is_busy:
+                how = ": `labq down`, which cancels open runs, then set that for the next command"
                 remedy += " To run beside it, start the worker again with LABQ_GPU_IGNORE=all"
-                remedy += (
-                    ": `labq down`, which cancels open runs, then set that for the next command."
-                    if host.on_demand
-                    else "."
-                )
+                remedy += f"{how}." if host.on_demand else "."
             yield WARN if card.is_busy else FAIL, f"GPU {card.index} {card.unusable}.", remedy
 
 
-def _host_faults(report: Checkup, needs: Needs, output_exists: bool) -> Iterator[tuple[str, str, str]]:
+def _host_faults(
+    report: Checkup, account: Account | None, needs: Needs, output_exists: bool
+) -> Iterator[tuple[str, str, str]]:
     if report.version != labq.__version__:
         text = f"it runs labq {report.version}, and this is {labq.__version__}."
         yield FAIL, text, "Install the same release on every host, and restart the worker."
@@ -182,16 +184,24 @@ def _host_faults(report: Checkup, needs: Needs, output_exists: bool) -> Iterator
     if report.sees is None:
         yield FAIL, f"looking for {needs.output} and {needs.python} hangs.", "Check that host's network mounts."
         return
-    if not report.has_python:
+    if not report.has_python and account and account.is_kept_from(Path(needs.python), os.X_OK):
+        text = f"it runs as {account.name}, who may not run {needs.python}."
+        yield FAIL, text, f"Set `python` to another, or {account.to_run(Path(needs.python))}."
+    elif not report.has_python:
         yield FAIL, f"it has no {needs.python}.", "Put the environment at that path on every host, or set `python`."
     elif report.python_version.split(".")[:2] != list(platform.python_version_tuple()[:2]):
         text = f"it runs under Python {report.python_version}, and this command under {platform.python_version()}."
         yield WARN, text, f"Jobs use {needs.python}: see that it is the same environment there."
-    if output_exists and not report.sees:
-        yield FAIL, f"it cannot see {needs.output}.", "Mount it at that path, or set `output` to a shared folder."
-    elif output_exists and not report.may_write:
+    if not output_exists or (report.sees and report.may_write):
+        return
+    if account and (report.sees or account.closed_above(needs.output / "run")):
+        text = f"it runs as {account.name}, who may not write in new folders of {needs.output}."
+        yield FAIL, text, f"Set `output` to a place in its group's folder, or {account.to_work_in(needs.output)}."
+    elif report.sees:
         text = f"it may not write in new folders of {needs.output}."
-        yield FAIL, text, "Give its user write access: a common group, `chmod g+ws` there and `umask 002`."
+        yield FAIL, text, "Give its user write access: a common group, and `chmod g+ws` there."
+    else:
+        yield FAIL, f"it cannot see {needs.output}.", "Mount it at that path, or set `output` to a shared folder."
 
 
 def _consumers(ledger: Ledger) -> Iterator[Diagnosis]:
@@ -200,10 +210,11 @@ def _consumers(ledger: Ledger) -> Iterator[Diagnosis]:
     remedy = "Run `python -m results` on a host that may write in the output directory."
     unheld = [
         entry.label
-        for run in ledger.open_runs()
-        if (at := ledger.progress(run)) and not at.held and at.age_s > ledger.lease_s and (entry := ledger.entry(run))
+        for entry in ledger.open_entries()
+        if (progress := ledger.progress(entry.id)) and not progress.held and progress.age_s > ledger.lease_s
     ]
     if unheld:
+        remedy += " Or have its submitter `labq watch` each, which starts one for her runs alone."
         yield Diagnosis(FAIL, "consumer", f"none writes the tables of {', '.join(unheld)}.", remedy)
     elif standing:
         yield Diagnosis(OK, "consumer", f"running on {', '.join(standing)}.")

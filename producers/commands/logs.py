@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import json
+import shlex
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import click
 
 from labq.errors import BadInput, NoBroker
+from labq.files import refuse_newer
+from labq.model import codec
+from labq.model.attempt import COMMAND_FORMAT, Command
+from labq.model.outcome import UNSTARTED, Outcome
 from labq.model.spec import Job
 from labq.model.states import State
 from producers import locate
@@ -29,7 +36,10 @@ _EVERY_S = 0.2
 @click.option("-n", "--lines", type=click.IntRange(min=0), metavar="N", help="Only the last N lines of each log.")
 @click.option("--rank", type=click.IntRange(min=0), metavar="N", help="Only this rank. Default: all.")
 @click.option("--attempt", type=click.IntRange(min=1), metavar="N", help="This attempt. Default: the latest.")
-def logs(run: str, job: str | None, follow: bool, lines: int | None, rank: int | None, attempt: int | None) -> None:
+@click.option("--command", is_flag=True, help="Print the command that it ran instead.")
+def logs(
+    run: str, job: str | None, follow: bool, lines: int | None, rank: int | None, attempt: int | None, command: bool
+) -> None:
     """Print the output of a job, or of all jobs of a run.
 
     JOB is a job's name, or a part that only one name has. Where several jobs
@@ -38,9 +48,12 @@ def logs(run: str, job: str | None, follow: bool, lines: int | None, rank: int |
     \b
       labq logs 3 lr-1e-2_seed-1 -f
       labq logs 3 -n 5
+      labq logs 3 lr-1e-2_seed-1 --command
     """
     if follow and attempt:
         raise BadInput("--follow goes from one attempt to the next, and --attempt picks one. Give one of the two.")
+    if follow and command:
+        raise BadInput("--follow shows output, and --command what was run. Give one of the two.")
     view = locate.view_of(locate.find_run(run))
     view.plan, every = view.run.read_plan()
     jobs = [locate.find_job(view.run, job)] if job else every
@@ -54,6 +67,9 @@ def logs(run: str, job: str | None, follow: bool, lines: int | None, rank: int |
 
     if len(jobs) == 1:
         _check(view, jobs[0], attempt, rank, follow)
+    if command:
+        _print_commands(view, jobs, attempt)
+        return
     if follow:
         _follow(view, jobs, echo)
         return
@@ -73,27 +89,56 @@ def _check(view: RunView, job: Job, attempt: int | None, rank: int | None, follo
         raise BadInput(f"{job.name} has no rank {rank}: its highest is {ranks[-1]}.")
 
 
+def _print_commands(view: RunView, jobs: Sequence[Job], attempt: int | None) -> None:
+    for job in jobs:
+        folder = view.run.job(job.name)
+        if not (number := attempt or folder.last_attempt()):
+            continue
+        if line := spell_command(folder.attempt(number).command):
+            print(f"[{job.name}] {line}" if len(jobs) > 1 else line)
+        else:
+            say(f"Attempt {number} of {job.name} left no record of its command.")
+
+
+def spell_command(path: Path) -> str | None:
+    """An attempt's command.json as a line for a shell. None if it is missing or damaged."""
+    try:
+        stored = json.loads(path.read_bytes())
+        refuse_newer(path, stored["format"], COMMAND_FORMAT)
+        command = codec.from_plain(Command, stored)
+    except (FileNotFoundError, ValueError, LookupError, TypeError):
+        return None
+    variables = "".join(f"{name}={shlex.quote(value)} " for name, value in command.env.items())
+    arguments = f"  # with {json.dumps(command.arguments)}" if command.arguments else ""
+    return f"cd {shlex.quote(command.cwd)} && {variables}{shlex.join(command.argv)}{arguments}"
+
+
 def _follow(view: RunView, jobs: Sequence[Job], echo: Callable[..., Echo]) -> None:
     """Only the jobs that run are looked at, as a run may have very many."""
     wanted = {job.name: job for job in jobs}
     echoes: dict[str, Echo] = {}
-    ended: dict[str, int] = {}  # by job: the attempts that it had had when all was shown
+    ended: dict[str, Outcome] = {}  # by job: how it stood when all its output was shown
     for number, moved in enumerate(_moves(view)):
         for name in moved:
-            attempts = view.outcomes[name].attempts
-            if name in wanted and name not in echoes and attempts > ended.get(name, 0):
+            is_new = _has_run_since(view.outcomes[name], ended.get(name, UNSTARTED))
+            if is_new and name in wanted and name not in echoes:
                 echoes[name] = echo(wanted[name]) if number == 0 else echo(wanted[name], lines=None)
         for name, each in list(echoes.items()):
             each.catch_up()
             if (outcome := view.outcome(wanted[name])).state.is_final:
                 echoes.pop(name).end()
-                ended[name] = outcome.attempts
+                ended[name] = outcome
         if len(jobs) == 1 and (outcome := view.outcome(jobs[0])).state.is_final:
             if outcome.state is not State.SUCCEEDED:
                 say(f"{jobs[0].name} {outcome.state}" + (f": {outcome.cause}" if outcome.cause else ""))
             return
     for each in echoes.values():
         each.end()
+
+
+def _has_run_since(now: Outcome, before: Outcome) -> bool:
+    """A rerun counts its attempts anew, so only its start tells it from the job that it replaces."""
+    return now.attempts > before.attempts or now.started not in (None, before.started)
 
 
 def _moves(view: RunView) -> Iterator[Sequence[str]]:

@@ -18,7 +18,7 @@ from producers.config.overrides import override
 from producers.paths import short_path
 from producers.planning.kinds import plan_document
 from producers.planning.project import run_name
-from producers.recording.config import stored_config, stored_keys
+from producers.recording.config import dataset_config, stored_keys
 from producers.recording.destination import (
     DatasetDestination,
     inspect_chunks,
@@ -68,7 +68,7 @@ def record(overwrite: bool, **given: Any) -> ExitCode:
 
 
 def _resume_dataset(folder: DatasetDir, asked: Request) -> ExitCode:
-    if not (stored := stored_config(folder)):
+    if not (stored := dataset_config(folder)):
         raise BadInput(
             f"{short_path(folder.path)} has no config.yaml, so it is no dataset and no run. "
             "If it lost that file, name a config: labq record CONFIG --resume."

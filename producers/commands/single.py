@@ -12,10 +12,12 @@ from typing import Any
 import click
 
 from broker import cluster, ondemand
+from broker.remote import registry
 from labq.errors import BadInput, ExitCode, JobFailed
+from labq.model.spec import LOCAL
 from labq.model.values import Value
 from producers.commands.submit import Request, submit_new, submit_options
-from producers.config import parse_value
+from producers.config import load, parse_value
 from producers.config.fields import unexpand
 from producers.config.shell_lines import MAX_FILE_BYTES, read_commands
 from producers.planning.project import run_name
@@ -71,6 +73,9 @@ def call(function: str, arguments: Sequence[str], gpus: int | None, overrides: S
     with tempfile.TemporaryDirectory(prefix=".labq-call-", dir=place, ignore_cleanup_errors=True) as output:
         Path(output).chmod(place.stat().st_mode)
         settings = {**_settings(gpus), "snapshot": False, "output": unexpand(output), "priority": "high"}
+        if registry.in_use():  # only here can it work in the project itself, and keep what it writes
+            settings["hosts"] = [LOCAL]
+            settings["snapshot"] = bool(load({}, overrides).find(["hosts"]))
         view = start(plan_function(function, _keywords(arguments), settings=settings, overrides=overrides), say)
         code = Watcher(view, echo=sys.stderr).wait()
         outcome = view.outcome(view.jobs[0])

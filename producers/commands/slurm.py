@@ -62,7 +62,7 @@ def slurm(logs: Path, dry_run: bool, **given: Any) -> ExitCode:
 
     def wanted() -> Batch | None:
         nonlocal busy_at
-        if any(entry and entry.plan.policy.queue == batch.queue for entry in map(ledger.entry, ledger.open_runs())):
+        if any(entry.plan.policy.queue == batch.queue for entry in ledger.open_entries()):
             busy_at = time.monotonic()
         elif time.monotonic() - busy_at > keys.idle:
             say(f"Queue {batch.queue} has stayed empty.")

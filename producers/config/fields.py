@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, PlainValidator, TypeAdapter
@@ -142,7 +143,7 @@ def nonzero(message: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _seconds(raw: Any) -> float:
+def duration(raw: Any) -> float:
     spelt = text(raw).strip().lower()
     seconds = -1.0
     if clock := _CLOCK.fullmatch(spelt):
@@ -212,10 +213,20 @@ Text = Annotated[str, BeforeValidator(text)]
 Expanded = Annotated[str, BeforeValidator(expand)]
 PathText = Annotated[str, PlainValidator(path)]
 Flag = Annotated[bool, PlainValidator(_flag)]
-Seconds = Annotated[float, PlainValidator(_seconds)]
+Seconds = Annotated[float, PlainValidator(duration)]
 Bytes = Annotated[int, PlainValidator(_size)]
 QueueName = Annotated[Text, matching(r"[A-Za-z0-9_.-]{1,100}", "a name of letters, digits and _ . -")]
 AnyValue = Annotated[Value, PlainValidator(as_value)]
 Values = Annotated[list[Value], PlainValidator(_swept)]
 SomeValues = Annotated[Values, AfterValidator(filled)]
 OneOrMore = Annotated[list[T], BeforeValidator(listed)]
+
+
+def inside(folder: str) -> AfterValidator:
+    def check(spelt: str) -> str:
+        path = PurePosixPath(spelt.removeprefix("{out}/"))
+        if path.is_absolute() or ".." in path.parts or not path.parts:
+            raise ValueError(f"expected a relative path that stays inside {folder}, got `{clip(spelt)}`.")
+        return str(path)
+
+    return AfterValidator(check)

@@ -15,7 +15,10 @@ from producers.config.fields import describe, is_null
 
 _MAX_ERRORS = 5
 # A config of release 0.1.0 may hold an anchor under one of these names, or under one like it.
-_LATER_KEYS = {"workdir", "shared", "checkpoint", "quiet_timeout"}
+_LATER_KEYS = {
+    *("reuse", "note", "tags", "workdir", "shared", "checkpoint", "quiet_timeout", "max_parallel"),
+    *("hosts", "host_timeout", "leave"),
+}
 
 
 class BadKey(ValueError):
@@ -99,6 +102,8 @@ def _fits(schema: type[Section], name: str, node: Node) -> bool:
 
 def _explain(document: Document, details: ErrorDetails) -> str:
     key = [step for step in details["loc"] if step != "[key]"]
+    if key[:2] == ["grid", 0] and not document.find(key[:2]):
+        del key[1]  # a single grid stood for a list of them
     cause = details.get("ctx", {}).get("error")
     if isinstance(cause, BadKey):
         key += cause.key

@@ -85,4 +85,5 @@ def _steps_in_name(steps: list[str], entries: dict[str, Node], key: list[str | i
         entry = entries.get(".".join(steps[:count]))
         if entry and (count == len(steps) or not isinstance(entry.content, Value)):
             return count
-    return len(steps) if len(key) == 1 and key[0] in _DOTTED_NAMES else 1
+    is_listed_grid = len(key) == 2 and key[0] == "grid" and isinstance(key[1], int)
+    return len(steps) if is_listed_grid or (len(key) == 1 and key[0] in _DOTTED_NAMES) else 1

@@ -26,7 +26,6 @@ _ODD_SPACE = re.compile("(?:^|[:,-]) *[\xa0\u2000-\u200b\u202f\u3000]")
 
 
 def read_text(path: Path, label: str, max_bytes: int = MAX_FILE_BYTES) -> str:
-    """A file in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
     try:
         with open(path, "rb") as file:
             raw = file.read(max_bytes + 1)
@@ -34,6 +33,11 @@ def read_text(path: Path, label: str, max_bytes: int = MAX_FILE_BYTES) -> str:
         raise problem(label, f"cannot be read ({error.strerror}). Give the path of a YAML or JSON file.") from None
     if len(raw) > max_bytes:
         raise problem(label, f"is over the limit of {max_bytes // 10**6} MB. Keep data in a file of its own.")
+    return decode(raw, label)
+
+
+def decode(raw: bytes, label: str) -> str:
+    """From UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
     try:
         return raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
@@ -112,7 +116,7 @@ class _Builder:
         root = None
         for start in starts:
             event = next(self._events)
-            if isinstance(event, yaml.ScalarEvent) and not event.value:
+            if isinstance(event, yaml.ScalarEvent) and not (event.value or event.style):
                 continue  # a stray `---`
             if root is not None:
                 raise problem(self._origin(start), "a second YAML document begins here. Give each a file of its own.")
@@ -180,7 +184,7 @@ class _Builder:
     def _scalar(self, event: Any, origin: str) -> Value:
         text = event.value
         if event.tag is None and not event.style:
-            if text[:1] and text[0] in CURLY_QUOTES:
+            if text and text[0] in CURLY_QUOTES:
                 raise problem(origin, "YAML does not take curly quotes for quotes. Use straight ones (\" or ').")
             if _ODD_SPACE.match(text):
                 raise problem(origin, "this line has a non-breaking or invisible space. Use ordinary ones.")

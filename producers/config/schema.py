@@ -1,4 +1,4 @@
-"""The keys of a config: `Common` for every kind, and `Grid` for a sweep. docs/config.md describes them."""
+"""The keys of a config: `Common` for every kind, and `Grid` for a sweep. docs/reference/config.md describes them."""
 
 from __future__ import annotations
 
@@ -26,27 +26,19 @@ from producers.config.fields import (
     Text,
     Values,
     choice,
+    inside,
     matching,
     nonzero,
     whole,
 )
 from producers.config.groups import DdpKeys
 from producers.config.messages import BadKey, Section
+from producers.config.metrics import Metrics
 from producers.config.search import SearchKeys
 from producers.config.slurm import SlurmKeys
 from producers.config.splitting import read_arguments, read_command
 
 MAX_RUN_NAME = 60
-
-
-def _inside(folder: str) -> AfterValidator:
-    def check(spelt: str) -> str:
-        path = PurePosixPath(spelt.removeprefix("{out}/"))
-        if path.is_absolute() or ".." in path.parts or not path.parts:
-            raise ValueError(f"expected a relative path that stays inside {folder}, got `{clip(spelt)}`.")
-        return str(path)
-
-    return AfterValidator(check)
 
 
 def dotted_path(expected: str) -> PlainValidator:
@@ -60,6 +52,12 @@ def dotted_path(expected: str) -> PlainValidator:
         return dotted
 
     return PlainValidator(read)
+
+
+def _some_hosts(names: list[str]) -> list[str]:
+    if not names:
+        raise ValueError("no job could run. Name a host, or `local` for this one; or leave this key out for all.")
+    return list(dict.fromkeys(names))
 
 
 def _shared_path(spelt: str) -> str:
@@ -76,6 +74,8 @@ def _env_value(raw: Any) -> str:
 
 
 RunName = Annotated[Text, matching(rf"[\w.-]{{1,{MAX_RUN_NAME}}}", f"up to {MAX_RUN_NAME} letters, digits and _ . -")]
+Note = Annotated[Text, matching(r"(?s:.{0,2000})", "up to 2,000 characters")]
+Tag = Annotated[Text, matching(r"[^\s,]{1,60}", "a word of up to 60 characters, or a list of them, as in [icml, v2]")]
 StageName = Annotated[Text, matching(r"\w[\w-]{0,39}", "a stage name of up to 40 letters, digits, _ and -")]
 EnvName = Annotated[Text, matching(r"[^=\s]+", "the name of an environment variable")]
 GpuId = Annotated[Expanded, matching(r"0|[1-9][0-9]*|(GPU|MIG)-\S+", "an index from nvidia-smi, or a UUID")]
@@ -103,7 +103,7 @@ class ResourceKeys(Section):
 class SnapshotKeys(Section):
     enabled: Flag = True
     ignore: OneOrMore[Text] = []
-    extra: dict[str, Annotated[Text, _inside("the frozen source")]] = {}
+    extra: dict[str, Annotated[Text, inside("the frozen source")]] = {}
 
     @classmethod
     def spelt_out(cls, raw: Any) -> Any:
@@ -163,6 +163,8 @@ class Common(Section):
     }
 
     name: RunName | None = None
+    note: Note | None = None
+    tags: OneOrMore[Tag] | None = None
     output: PathText = "runs"
     source: PathText | None = None
     snapshot: SnapshotKeys = Field(default_factory=SnapshotKeys)
@@ -172,13 +174,18 @@ class Common(Section):
     env: dict[EnvName, Annotated[str, PlainValidator(_env_value)]] = Field(default={}, repr=False)
     resources: ResourceKeys = Field(default_factory=ResourceKeys)
     queue: QueueName = "gpu"
+    hosts: Annotated[OneOrMore[Text], AfterValidator(_some_hosts)] | None = None
+    host_timeout: Annotated[Seconds, nonzero("a host is always silent for a moment. Write a time such as 1m.")] = 1800.0
+    leave: OneOrMore[Text] = []
     priority: Annotated[str, choice("low", "normal", "high")] = "normal"
     timeout: Timeout | None = None
     quiet_timeout: Timeout | None = None
     grace: Seconds = 30.0
     retries: Annotated[int, whole(0)] = 0
     max_lost: Annotated[int, whole(0)] = 3
+    max_parallel: Annotated[int, whole(1)] | None = None
     fail_fast: Flag = False
+    reuse: Flag = False
     warm: Annotated[str, choice("auto", "false", true="auto", yes="auto", on="auto", no="false", off="false")] = "auto"
     slurm: SlurmKeys | None = None
     track: TrackKeys | None = None
@@ -194,46 +201,6 @@ class Common(Section):
         return env
 
 
-class MetricKeys(Section):
-    synonyms = {"pattern": "text", "path": "file", "column": "key", "reduce": "keep"}
-    short_key = "text"
-
-    text: Text | None = None
-    regex: Text | None = None
-    file: Annotated[Text, _inside("{out}")] | None = None
-    key: Text | None = None
-    keep: Annotated[str, choice("last", "min", "max")] = "last"
-
-    @model_validator(mode="after")
-    def _check_source(self) -> MetricKeys:
-        given = [name for name in ("text", "regex", "key") if getattr(self, name) is not None]
-        if len(given) > 1:
-            raise BadKey([given[1]], f"a metric has one source. Keep `{given[0]}` or `{given[1]}`.")
-        if self.text is not None and self.text.count("{}") != 1:
-            raise ValueError(f'`{clip(self.text)}` must hold {{}} once, where the number stands, as in "loss: {{}}".')
-        try:
-            re.compile(self.regex or "")
-        except (re.error, OverflowError, RecursionError) as error:
-            raise BadKey(["regex"], f"not a valid regular expression ({error}). Mend it, or use `text`.") from None
-        return self
-
-
-def _name_metrics(raw: Any) -> Any:
-    if isinstance(raw, dict):
-        return raw
-    named: dict[str, Any] = {}
-    for item in fields.listed(raw):
-        entries = item if isinstance(item, dict) else {fields.text(item): {}}
-        for name in entries:
-            if name in named or "{}" in name:
-                raise ValueError(f'each metric needs a name of its own, as in `name: "pattern"`; see `{clip(name)}`.')
-        named |= entries
-    return named
-
-
-Metrics = Annotated[dict[str, MetricKeys], BeforeValidator(_name_metrics)]
-
-
 class TemplateKeys(Section):
     """A run's config.yaml has the `text` too, so that a later edit of the file cannot change a resumed run."""
 
@@ -246,7 +213,7 @@ class TemplateKeys(Section):
 class CheckpointKeys(Section):
     synonyms = {"path": "file", "pattern": "file", "resume": "args"}
 
-    file: Annotated[Text, _inside("{out} or the working directory")]
+    file: Annotated[Text, inside("{out} or the working directory")]
     args: Annotated[list[str], PlainValidator(read_arguments)] | None = None
 
 
@@ -279,10 +246,14 @@ class StageKeys(WorkKeys):
         return fields.listed(raw)[0]
 
 
+def _some_grids(grids: list[dict[str, list[Value]]]) -> list[dict[str, list[Value]]]:
+    return grids if any(fields.filled(grids)) else []
+
+
 class Grid(WorkKeys, Common):
     synonyms = {**Common.synonyms, "prune": "search.prune", "space": "search.space"}
 
-    grid: dict[str, SomeValues] = {}
+    grid: Annotated[OneOrMore[dict[str, SomeValues]], AfterValidator(_some_grids)] = []  # their union is run
     zip: dict[str, SomeValues] = {}
     params: dict[str, AnyValue] = {}
     exclude: OneOrMore[dict[str, AnyValue]] = []
@@ -294,11 +265,23 @@ class Grid(WorkKeys, Common):
     minimize: Text | None = None
     search: SearchKeys | None = None
 
-    def parameters(self) -> dict[tuple[str, ...], list[str]]:
+    def grids(self) -> dict[tuple[str | int, ...], dict[str, list[Value]]]:
+        """By their keys. There is at least one, which may be empty."""
+        if len(self.grid) > 1:
+            return {("grid", index): grid for index, grid in enumerate(self.grid)}
+        return {("grid",): self.grid[0] if self.grid else {}}
+
+    def optional_parameters(self) -> dict[str, int]:
+        """Those that only some of the grids have, each with the index of a grid that lacks it."""
+        names = dict.fromkeys(name for grid in self.grid for name in grid)
+        lacking = {name: next((i for i, grid in enumerate(self.grid) if name not in grid), None) for name in names}
+        return {name: index for name, index in lacking.items() if index is not None}
+
+    def parameters(self) -> dict[tuple[str | int, ...], list[str]]:
         """Their names, by the key of each section that has some."""
         space = self.search.space if self.search else {}
-        swept = {("grid",): [*self.grid], ("zip",): [*self.zip], ("search", "space"): [*space]}
-        return {**swept, ("params",): [*self.params]}
+        grids = {key: [*grid] for key, grid in self.grids().items()}
+        return {**grids, ("zip",): [*self.zip], ("search", "space"): [*space], ("params",): [*self.params]}
 
     @field_validator("seeds")
     @classmethod

@@ -1,4 +1,4 @@
-"""The keys of a `search` block. docs/search.md describes them."""
+"""The keys of a `search` block. docs/howto/search.md describes them."""
 
 from __future__ import annotations
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 
 from producers.config.document import check_text, clip, problem
-from producers.config.reader import CURLY_QUOTES
+from producers.config.reader import CURLY_QUOTES, decode
 
 MAX_COMMANDS = 100_000
 MAX_FILE_BYTES = 20_000_000
@@ -38,11 +37,7 @@ def read_commands(raw: bytes, label: str) -> dict[int, str]:
     """The commands by the number of their first line, without comments, and with continued lines joined."""
     if len(raw) > MAX_FILE_BYTES:
         raise problem(label, f"is over the limit of {MAX_FILE_BYTES // 10**6} MB. Split it.")
-    try:
-        text = raw.decode(json.detect_encoding(raw))
-    except UnicodeDecodeError as error:
-        number = raw.count(b"\n", 0, error.start) + 1
-        raise problem(f"{label}, line {number}", "this is not UTF-8 text. Save the file as UTF-8.") from None
+    text = decode(raw, label)
     commands: dict[int, str] = {}
     begun, first = "", 0
     for number, line in enumerate([*re.split(r"\r\n?|\n", text), ""], 1):

@@ -37,7 +37,7 @@ def plan_grid(document: Document, *, kind: str, check_files: bool) -> Submission
             by_stage.setdefault(job.stage, []).append(job)
         commands = (argv for own in by_stage.values() for argv in sample_commands(plan, own, "python"))
         modules = [stage.function for stage in plan.stages.values() if stage.function]
-        if any(stage.is_trainer for stage in plan.stages.values()):
+        if any(stage.is_trainer or (stage.function and stage.resources.ranks) for stage in plan.stages.values()):
             modules.append("torch")
         choose_python(project, commands, modules)
         for name, own in by_stage.items():

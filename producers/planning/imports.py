@@ -96,9 +96,7 @@ class Imports:
     def _read_code(self, code: str | bytes, path: Path, start: Path, need: Need) -> None:
         """`start` is the folder that Python puts first on its path."""
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                found = list(_statements(ast.parse(code), need))
+            found = list(_statements(parse_quietly(code), need))
         except (SyntaxError, ValueError, RecursionError):  # perhaps written for a newer Python
             lines = re.findall(rb"^(?:import|from) (\w[\w.]*)", os.fsencode(code), re.MULTILINE)
             found = [(ast.Import([ast.alias(name.decode())]), need) for name in lines]
@@ -120,6 +118,13 @@ class Imports:
             # The project's own package, which its environment may reach through an editable install.
             files = next(filter(None, (_files(root, parts) for root in self._roots)), [])
         self._pending += [(file, start, need) for file in files]
+
+
+def parse_quietly(code: str | bytes) -> ast.Module:
+    """Without Python's warnings about the user's code, such as an invalid escape. Her jobs print those."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return ast.parse(code)
 
 
 def _files(root: Path, parts: Sequence[str]) -> list[Path]:

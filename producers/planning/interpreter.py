@@ -95,7 +95,7 @@ def choose_python(project: Project, commands: Iterable[Sequence[str]], modules: 
         if python == own and usual and not found.lacks(imports, Need.CERTAIN) - usual.lacks(imports, Need.CERTAIN):
             rival = found
     if usual and rival and (differences := list(_differences(usual, rival))):
-        shown = "; ".join(differences[:_DIFFERENCES_SHOWN]) + "; ..." * (len(differences) > _DIFFERENCES_SHOWN)
+        shown = "; ".join(differences[:_DIFFERENCES_SHOWN]) + ("; ..." if differences[_DIFFERENCES_SHOWN:] else "")
         spelt = f"./{own.relative_to(source)}" if own and own.is_relative_to(source) else own
         setting = f"set `python: {spelt}`" if project.document.path else f"add `--set python={spelt}`"
         project.notes.append(
@@ -120,8 +120,13 @@ def _differences(usual: _Environment, own: _Environment) -> Iterator[str]:
         elif here and there and here != there:
             if (versions := (_version(name, there), _version(name, here)))[0] != versions[1] and all(versions):
                 yield "it has {} {}, not {}".format(name, *versions)
-            elif here.endswith(".py") and os.path.isfile(here) and os.path.isfile(there):
-                yield from [] if filecmp.cmp(here, there, shallow=False) else [f"it has another {name}"]
+            elif _are_different_scripts(here, there):
+                yield f"it has another {name}"
+
+
+def _are_different_scripts(one: str, other: str) -> bool:
+    are_scripts = one.endswith(".py") and os.path.isfile(one) and os.path.isfile(other)
+    return are_scripts and not filecmp.cmp(one, other, shallow=False)
 
 
 def _version(name: str, origin: str) -> str | None:

@@ -6,11 +6,12 @@ import ast
 import os
 import pkgutil
 import re
-import subprocess
 from pathlib import Path
 
 from producers.config.document import Key, clip, nearest
+from producers.planning.imports import parse_quietly
 from producers.planning.project import Project
+from producers.probing import output_of
 
 # find_spec imports nothing for a top-level name. The job's interpreter is asked, since its packages are not ours.
 _PROBE = """\
@@ -55,19 +56,8 @@ def check_module(project: Project, key: Key, dotted: str, *, is_function: bool) 
 
 def ask_python(project: Project, python: str, code: str, *arguments: str) -> list[str]:
     """The lines that the code prints in the project, or none if it fails."""
-    try:
-        done = subprocess.run(
-            [python, "-B", "-c", code, *arguments],
-            cwd=project.source,
-            env=project.environ(),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_PROBE_TIMEOUT_S,
-            check=True,
-        )
-    except (OSError, ValueError, subprocess.SubprocessError):
-        return []
-    return os.fsdecode(done.stdout).removesuffix("\n").split("\n")
+    answer = output_of([python, "-B", "-c", code, *arguments], project.source, project.environ(), _PROBE_TIMEOUT_S)
+    return [] if answer is None else answer.removesuffix("\n").split("\n")
 
 
 def _check_attribute(
@@ -79,8 +69,8 @@ def _check_attribute(
         return
     try:
         raw = b"" if is_namespace else file.read_bytes()
-        defined = [node.name for node in ast.parse(raw).body if isinstance(node, (ast.FunctionDef, ast.ClassDef))]
-    except (OSError, SyntaxError, ValueError):
+        defined = [node.name for node in parse_quietly(raw).body if isinstance(node, (ast.FunctionDef, ast.ClassDef))]
+    except (OSError, SyntaxError, ValueError, RecursionError):
         return
     code = raw.decode(errors="replace")
     if not _MAKES_NAMES.search(code) and not re.search(rf"\b{re.escape(name)}\b", code):

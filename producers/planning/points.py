@@ -37,16 +37,17 @@ def check_parameters(document: Document, config: Grid) -> None:
             if not is_free and not re.fullmatch(r"[^\s=:{}]+", name):
                 message = "a parameter's name holds no space, brace, `=` or `:`. Write `name: value`, with a space."
                 raise document.error([*section, name], message)
-            if name in seen:
+            if seen.get(name, "grid") != "grid" or (name in seen and section[0] != "grid"):
                 raise document.error([*section, name], f"this parameter is in `{seen[name]}` too. Keep one.")
-            seen[name] = ".".join(section)
+            seen[name] = ".".join(step for step in section if isinstance(step, str))
     for name, values in config.zip.items():
         first, count = next((other, len(column)) for other, column in config.zip.items())
         if len(values) != count:
             message = f"has {len(values)} values and `{clip(first)}` has {count}. Zipped lists must be equally long."
             raise document.error(["zip", name], message)
-    for name, values in config.grid.items():
-        check_distinct(document, ["grid", name], values)
+    for key, grid in config.grids().items():
+        for name, values in grid.items():
+            check_distinct(document, [*key, name], values)
     rows = list(zip(*config.zip.values(), strict=True))
     check_distinct(document, ["zip"], [Value([v.text for v in row], [v.data for v in row]) for row in rows])
     check_distinct(document, ["seeds"], config.seeds)
@@ -63,7 +64,7 @@ def check_batch_sizes(document: Document, config: Grid, plan: Plan, jobs: Iterab
     if not section or not worlds:
         return
     for job in jobs:
-        size, ranks = plan.params_of(job)["batch_size"].data, worlds.get(job.stage, 1)
+        size, ranks = (value := plan.params_of(job).get("batch_size")) and value.data, worlds.get(job.stage, 1)
         if isinstance(size, int) and size % ranks:
             message = f"a Trainer divides its batch among the ranks, and {size} is no multiple of {ranks}."
             raise document.error([*section, "batch_size"], f"{message} Change it, or `ddp.ranks`.")
@@ -86,24 +87,39 @@ def check_count(document: Document, key: Key, count: int) -> None:
 
 
 def expand(project: Project, config: Grid, plan: Plan, datasets: Mapping[str, Sequence[Value]]) -> list[Job]:
-    """Every job in config order: the first parameter changes slowest."""
-    axes = [[((name, value),) for value in values] for name, values in config.grid.items()]
+    """Every job in config order: grid by grid, and in each the first parameter changes slowest."""
     zipped: list[Any] = [tuple(zip(config.zip, row, strict=True)) for row in zip(*config.zip.values(), strict=True)]
-    if zipped:
-        sections = [name for name in project.document.names() if name in ("grid", "zip")]
-        axes.insert(0 if sections[0] == "zip" else len(axes), zipped)
+    is_zip_first = [name for name in project.document.names() if name in ("grid", "zip")][:1] == ["zip"]
+    products = []
+    for grid in config.grids().values():
+        axes = [[((name, value),) for value in values] for name, values in grid.items()]
+        if zipped:
+            axes.insert(0 if is_zip_first else len(axes), zipped)
+        products.append(axes)
     per_point = sum(len(datasets[stage]) or 1 for stage in plan.stages) * (len(config.seeds) or 1)
     key = ["grid" if config.grid else "zip" if config.zip else "seeds"]
-    check_count(project.document, key, math.prod(map(len, axes)) * per_point)
+    check_count(project.document, key, sum(math.prod(map(len, axes)) for axes in products) * per_point)
     exclusions = _Exclusions(project, config, datasets)
     sweep = Sweep(plan, datasets, config.seeds)
     jobs: list[Job] = []
-    for choice in itertools.product(*axes):
-        point = dict(itertools.chain.from_iterable(choice))
+    points = (dict(itertools.chain.from_iterable(choice)) for axes in products for choice in itertools.product(*axes))
+    for point in _distinct(points) if len(products) > 1 else points:
         jobs += exclusions.kept(sweep.jobs(point)) if config.exclude else sweep.jobs(point)
     if not jobs:
         raise project.document.error(["exclude"], "this excludes every job. Remove a rule.")
     return jobs
+
+
+def _distinct(points: Iterable[dict[str, Value]]) -> Iterator[dict[str, Value]]:
+    """A point that several grids have runs once, whatever the order of its parameters."""
+    marks: dict[int, str] = {}  # by id(), as points share their values with the config
+    seen = set()
+    for point in points:
+        marks.update({id(value): fingerprint(value) for value in point.values() if id(value) not in marks})
+        mark = tuple(part for name in sorted(point) for part in (name, marks[id(point[name])]))
+        if mark not in seen:
+            seen.add(mark)
+            yield point
 
 
 class _Exclusions:
@@ -119,7 +135,10 @@ class _Exclusions:
         self._meaning: dict[tuple[str, int], int] = defaultdict(int)  # those that mean a certain value of it
         every_dataset = {id(value): value for values in datasets.values() for value in values}
         columns = {"seed": config.seeds, "dataset": list(every_dataset.values())}
-        columns |= config.grid | config.zip | {name: [value] for name, value in config.params.items()}
+        for grid in config.grid:
+            for name, values in grid.items():
+                columns.setdefault(name, []).extend(values)
+        columns |= config.zip | {name: [value] for name, value in config.params.items()}
         columns = {name: values for name, values in columns.items() if values}
         for index, rule in enumerate(config.exclude):
             key: Key = ["exclude", index] if project.document.find(["exclude", index]) else ["exclude"]
@@ -142,7 +161,7 @@ class _Exclusions:
             values = {"seed": job.seed, "dataset": job.dataset, **job.point, **self._fixed}
             fitting = self._all
             for name, rules in self._naming.items():
-                fitting &= ~rules | self._meaning.get((name, id(values[name])), 0)
+                fitting &= ~rules | self._meaning.get((name, id(values.get(name))), 0)
             if fitting or job.after in gone:
                 gone.add(job.name)
             else:
@@ -152,11 +171,12 @@ class _Exclusions:
 def _matching(wanted: Value, values: Sequence[Value]) -> list[Value]:
     """The values that a rule means: spelt alike, else equal (0.01 and 1e-2), else any of a list."""
     found = [value for value in values if value == wanted]
-    found = found or [value for value in values if value.text == wanted.text or _equal(value.data, wanted.data)]
+    found = found or [value for value in values if value.text == wanted.text or is_equal(value.data, wanted.data)]
     if found or not isinstance(wanted.data, list):
         return found
     return [value for item in map(Value, wanted.text, wanted.data) for value in _matching(item, values)]
 
 
-def _equal(first: Any, second: Any) -> bool:
+def is_equal(first: Any, second: Any) -> bool:
+    """As Python compares them, except that `true` is not 1."""
     return bool(first == second) and isinstance(first, bool) == isinstance(second, bool)

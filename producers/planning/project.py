@@ -135,6 +135,10 @@ class Project:
             grace_s=config.grace,
             retries=config.retries,
             max_lost=config.max_lost,
+            max_parallel=config.max_parallel,
+            hosts=config.hosts,
+            host_timeout_s=config.host_timeout,
+            leave=config.leave,
             fail_fast=config.fail_fast,
             warm=config.warm == "auto",
         )
@@ -150,6 +154,8 @@ class Project:
             own_workdir=config.workdir == "own",
             shared=self._shared(),
             policy=policy,
+            note=config.note,
+            tags=config.tags and list(dict.fromkeys(config.tags)),
             track=config.track.planned() if config.track else None,
         )
 
@@ -191,6 +197,7 @@ class Project:
             snapshot=SnapshotOptions(config.snapshot.ignore, self.extra, list(dict.fromkeys(secret_files))),
             env=self.env,
             job_env=self.job_env,
+            reuse=config.reuse,
             mail=mail,
             slurm=slurm,
             notes=list(dict.fromkeys(self.notes)),

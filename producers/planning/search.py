@@ -65,10 +65,6 @@ def _pruning(project: Project, stages: Stages, plan: Plan, keys: PruneKeys) -> P
     for each in plan.stages.values():
         for metric in each.metrics:
             if goal.metric in (metric.name, f"{each.name}.{metric.name}"):
-                if metric.file:
-                    raise error(
-                        key, f"`{clip(goal.metric)}` is read from a file at the end. {own}: one that is printed."
-                    )
                 stage, name = each.name, metric.name
     return Pruning(stage, name, goal.maximize, rungs_from(keys.min_step, keys.factor), keys.factor)
 
@@ -104,8 +100,8 @@ def carry_over(view: RunView, submission: Submission) -> Submission:
     if not search or not search.space:
         return submission
     trials = trials_of(view.jobs)
-    if (names := set(trials[0].point)) != set(search.space):
-        changed = ", ".join(f"`{clip(name)}`" for name in sorted(names ^ set(search.space)))
+    if names := {name for trial in trials for name in trial.point.keys() ^ search.space.keys()}:
+        changed = ", ".join(f"`{clip(name)}`" for name in sorted(names))
         raise BadInput(
             f"A resume cannot add a parameter to a search or take one out ({changed}), or its table would mix two "
             "experiments. Undo that, or leave out --resume to start a new run."

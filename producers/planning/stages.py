@@ -16,8 +16,9 @@ from producers.config.document import Key, clip, nearest, suggest
 from producers.config.fields import unexpand
 from producers.config.frameworks import Framework, framework_in
 from producers.config.groups import DdpKeys
+from producers.config.metrics import MetricKeys
 from producers.config.reader import read_text
-from producers.config.schema import Grid, MetricKeys, StageKeys, WorkKeys
+from producers.config.schema import Grid, StageKeys, WorkKeys
 from producers.config.search import PruneKeys
 from producers.planning.project import Project
 from producers.planning.shell import find_script
@@ -37,9 +38,12 @@ class Stages:
     def __init__(self, project: Project, config: Grid, *, is_training: bool) -> None:
         self._is_training = is_training
         self._project, self._config, self._error = project, config, project.document.error
-        self._parameters = [name for names in config.parameters().values() for name in names]
+        self._parameters = list(dict.fromkeys(name for names in config.parameters().values() for name in names))
+        self._optional = config.optional_parameters()
         self._written = self._read()
         project.cut_env(self._known_anywhere())
+        for variable, parts in project.job_env.items():
+            self._check_all_have(parts[1::2], ["env", variable])
         self._used: dict[str, set[str]] = {}
         self._datasets_from: dict[str, Key] = {}
         self.planned: dict[str, Stage] = {}
@@ -192,7 +196,17 @@ class Stages:
                 if found == "args" and (argument != ARGS or index == 0):
                     raise self._error(key, "{args} becomes several arguments. Let it stand alone, after the program.")
                 named.add(found)
+        self._check_all_have(sorted(named), key)
         return named
+
+    def _check_all_have(self, names: Iterable[str], key: Key) -> None:
+        """Refuse a placeholder for a parameter that one of the grids lacks."""
+        if name := next((name for name in names if name in self._optional), None):
+            raise self._error(
+                key,
+                f"grid[{self._optional[name]}] has no `{clip(name)}` to fill {{{clip(name)}}} with. Give it a value "
+                "there, or use {args} in the command, which passes each point the parameters that it has.",
+            )
 
     def _advice(self, found: str, valid: list[str]) -> str:
         stage = found.removesuffix(".out")
@@ -214,7 +228,7 @@ class Stages:
         carried = {found for argument in arguments for found in placeholders(argument)}
         carried.update(*(parts[1::2] for parts in project.job_env.values()))
         required = [] if "args" in self._used[name] else [item for item in self._parameters if item not in carried]
-        cut = cut_template(text, path.suffix, str(path), values, required)
+        cut = cut_template(text, path.suffix, str(path), values, required, self._optional)
         for parameter, siblings in cut.added.items():
             near = nearest(parameter, siblings, cutoff=0.8)
             advice = f" Did you mean `{clip(near)}`?" if near else ""
@@ -305,6 +319,5 @@ def _unused(name: str) -> str:
 
 
 def as_metric(name: str, keys: MetricKeys) -> Metric:
-    is_keyed = keys.file is not None and keys.text is None and keys.regex is None
-    key = name if is_keyed and keys.key is None else keys.key
-    return Metric(name, text=keys.text, regex=keys.regex, file=keys.file, key=key, keep=keys.keep)
+    is_keyed = keys.file is not None and keys.text is None and keys.regex is None and keys.tensorboard is None
+    return Metric(name, **{**dict(keys), "key": name if is_keyed and keys.key is None else keys.key})

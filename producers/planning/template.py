@@ -30,14 +30,20 @@ class Cut:
     added: dict[str, list[str]]  # those that the file lacked, each with the names that it has there
 
 
-def cut_template(text: str, suffix: str, label: str, names: Sequence[str], required: Collection[str]) -> Cut:
-    """Make a place for each of `names` that the file has, and for the `required` ones even if it has not."""
+def cut_template(
+    text: str, suffix: str, label: str, names: Sequence[str], required: Collection[str], optional: Collection[str] = ()
+) -> Cut:
+    """Make a place for each of `names` that the file has, and for the `required` ones even if it has not.
+
+    A job that lacks an `optional` one gets the file's own value.
+    """
     if suffix.lower() not in _SUFFIXES:
         raise problem(label, f"a template is YAML or JSON, and its name ends in {', '.join(_SUFFIXES)}.")
     is_json = suffix.lower() == ".json"
     mark = f"labq{secrets.token_hex(8)}x"
     placed: list[str] = []
     added: dict[str, list[str]] = {}
+    defaults: dict[str, str] = {}
     try:
         root = _compose(text, label, is_json)
         for name in sorted(names):  # so that the order in the config changes nothing
@@ -47,6 +53,11 @@ def cut_template(text: str, suffix: str, label: str, names: Sequence[str], requi
             if name in required or (found is not None and not is_block):
                 if outer := next((other for other in placed if name.startswith(f"{other}.")), None):
                     raise problem(label, f"`{clip(name)}` lies inside `{clip(outer)}`, and both are set. Keep one.")
+                if name in optional:
+                    if found is None:
+                        remedy = "Give it a default in this file, or a value in every grid."
+                        raise problem(label, f"there is no `{clip(name)}` for the grids that lack it. {remedy}")
+                    defaults[name] = _to_json(found) if is_json else _to_flow(found)
                 _set(root, name, slot, label)
                 placed.append(name)
                 if found is None:
@@ -56,7 +67,7 @@ def cut_template(text: str, suffix: str, label: str, names: Sequence[str], requi
         raise problem(label, "this is nested too deeply. Flatten it.") from None
     parts = re.split(rf"{mark}([0-9]+)x", edited)
     parts[1::2] = [placed[int(number)] for number in parts[1::2]]
-    return Cut(Template(suffix, parts), placed, added)
+    return Cut(Template(suffix, parts, defaults=defaults or None), placed, added)
 
 
 def _compose(text: str, label: str, is_json: bool) -> Any:
@@ -100,6 +111,14 @@ def _to_json(node: yaml.Node, indent: str = "\n") -> str:
     if isinstance(node, yaml.SequenceNode):
         return "[" + ", ".join(_to_json(item, indent) for item in node.value) + "]"
     return str(node.value)
+
+
+def _to_flow(node: yaml.Node) -> str:
+    """YAML that may stand wherever a scalar may."""
+    if node.tag == f"{TAG}null":
+        return "null"
+    listed = yaml.SequenceNode(f"{TAG}seq", [node], flow_style=True)
+    return str(yaml.serialize(listed, allow_unicode=True, width=2**30)).strip()[1:-1]
 
 
 def _entries(node: yaml.Node, seen: set[int]) -> Iterator[tuple[str, yaml.Node]]:

@@ -1,1 +1,4 @@
-"""A recording's `ds_dir`: the config that it keeps, and taking it over for a run (see docs/record.md). Private."""
+"""A recording's `ds_dir`: the config that it keeps, and taking it over for a run. Private.
+
+See docs/howto/record.md.
+"""

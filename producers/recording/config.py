@@ -84,7 +84,7 @@ class Record(DatasetKeys, Common):
     resume: Text | None = None
 
 
-def stored_config(dataset: DatasetDir) -> Node | None:
+def dataset_config(dataset: DatasetDir) -> Node | None:
     """What a dataset says that it holds."""
     if not (path := dataset.find_config()):
         return None
@@ -95,7 +95,7 @@ def stored_config(dataset: DatasetDir) -> Node | None:
 
 
 def stored_keys(dataset: DatasetDir) -> DatasetKeys | None:
-    root = stored_config(dataset)
+    root = dataset_config(dataset)
     return validate(Document(root.only(DatasetKeys.model_fields)), DatasetKeys) if root else None
 
 

@@ -30,6 +30,7 @@ from results.rundir import RunDir
 
 _IMPORT_TIMEOUT_S = 60
 _SAY_EVERY_S = 10
+_RANGES_SHOWN = 20
 # The job's interpreter need not have labq installed, and nothing beside labq is to become importable.
 _PROBE = """\
 import importlib.util, sys
@@ -51,7 +52,11 @@ class DatasetDestination:
 
     def check(self, run: RunDir | None, *, try_code: bool) -> None:
         self.dataset.dir.find_config()  # raises for a later release's layout, which not even --overwrite could clear
-        self._check_dataset(run)
+        if self.dataset.dir.path.exists():
+            self._check_owner(run)
+            if run is None and self.if_exists == "refuse":
+                raise self._exists()
+            self._check_scene()
         if try_code and self.config.check_scene:
             self._try_import()
 
@@ -140,13 +145,6 @@ class DatasetDestination:
         folder.own_config.unlink(missing_ok=True)
 
     # Refusals
-
-    def _check_dataset(self, run: RunDir | None) -> None:
-        if self.dataset.dir.path.exists():
-            self._check_owner(run)
-            if run is None and self.if_exists == "refuse":
-                raise self._exists()
-            self._check_scene()
 
     def _exists(self) -> BadInput:
         return BadInput(
@@ -239,7 +237,7 @@ def last_run(folder: DatasetDir) -> RunDir | None:
     return run if dataset and dataset.ds_dir == owner.ds_dir else None
 
 
-def spell_seeds(seeds: list[int], limit: int = 20) -> str:
+def spell_seeds(seeds: list[int]) -> str:
     """Ascending seeds, as in `3, 7-9`."""
     runs: list[list[int]] = []
     for seed in seeds:
@@ -247,8 +245,8 @@ def spell_seeds(seeds: list[int], limit: int = 20) -> str:
             runs[-1][1] = seed
         else:
             runs.append([seed, seed])
-    spelt = [str(first) if first == last else f"{first}-{last}" for first, last in runs[:limit]]
-    return ", ".join([*spelt, "..."] if len(runs) > limit else spelt)
+    spelt = [str(first) if first == last else f"{first}-{last}" for first, last in runs[:_RANGES_SHOWN]]
+    return ", ".join([*spelt, "..."] if len(runs) > _RANGES_SHOWN else spelt)
 
 
 def _flat(scene: Json) -> dict[str, str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from broker import cluster, ondemand
@@ -36,9 +37,10 @@ def main(run: RunDir) -> None:
         progress = ledger.progress(id)
         if not progress or progress.phase.is_over or not run.slurm_batch.exists():
             return None
-        if not progress.held and not ledger.consumers():  # without one, the run never finishes and its workers stay
+        if not progress.held:  # without a consumer, the run never finishes and its workers stay
             ondemand.consumer().ensure()
-        return codec.loads(Batch, run.slurm_batch.read_text("ascii"))
+        batch = codec.loads(Batch, run.slurm_batch.read_text("ascii"))
+        return replace(batch, workers=0) if progress.paused_by else batch  # those that it has leave when they are idle
 
     holder = Holder(ledger, run.slurm_logs, IDLE_S, run.note)
     signal.signal(signal.SIGTERM, lambda *_: setattr(holder, "stopping", True))

@@ -1,1 +1,1 @@
-"""The project as a run keeps it: the frozen copy, and where it came from (see docs/source.md). Private."""
+"""The project as a run keeps it: the frozen copy, and where it came from (see docs/explanation/source.md). Private."""

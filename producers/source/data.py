@@ -14,10 +14,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 
+from labq.model.folders import kind_of_folder
+from labq.model.secret_files import WEIGHTS, is_secret, looks_private
 from producers.source import rules
 from producers.source.entries import BIG_FILE, DATA, GITIGNORE, IGNORE_OPTION, Copy, Entry, Folder, Link, is_within
 from producers.submission import SnapshotOptions
-from results.folders import kind_of_folder
 
 MAX_UNFOLDED = 20_000  # entries, of all folders together
 MAX_COPIES = 1_000
@@ -25,10 +26,7 @@ MAX_SMALL_BYTES = 50 * 1024**2
 MAX_CHECKPOINT_BYTES = 1024**3
 CROWDED = 200  # files in one folder. So many are a dataset, which jobs only read
 
-_WEIGHTS = re.compile(r"\.(pt|pth|ckpt|safetensors|keras|msgpack|onnx)(\.|$)", re.I)
-_CHECKPOINT = re.compile(f"{_WEIGHTS.pattern}|ckpt|checkpoint|model|weights", re.I)
-# People keep keys out of git under names like these, and in hidden ones at the project's top.
-_PRIVATE = re.compile(r"^\.|secret|credential|passw|token(?!iz)|key(?![a-z])|keys\b|\.pem$|\bid_", re.I)
+_CHECKPOINT = re.compile(f"{WEIGHTS.pattern}|ckpt|checkpoint|model|weights", re.I)
 
 
 def unfold(
@@ -112,8 +110,7 @@ def copy_overwritable(
             if not stat.S_ISREG(info.st_mode) or not os.access(path, os.R_OK) or is_within(place, options.shared):
                 continue
             size, is_checkpoint = info.st_size, bool(_CHECKPOINT.search(name))
-            is_private = _PRIVATE.search(place) and not _WEIGHTS.search(name) and size <= rules.SCANNED_BYTES
-            if is_private or must_stay(place, info) or rules.is_secret(name, rules.text_of(path, size)):
+            if looks_private(place, size) or must_stay(place, info) or is_secret(name, rules.text_of(path, size)):
                 continue
             if is_checkpoint and size <= checkpoints_left:
                 checkpoints_left -= size

@@ -11,6 +11,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from labq.files import widened
+from labq.model.code import ALIAS
+from results.code.listing import file_content
+
 # The reasons for a link that later steps go by.
 GITIGNORE, IGNORE_OPTION, DATA, BIG_FILE = ".gitignore", "snapshot.ignore", "data folder", "big file"
 
@@ -52,16 +56,16 @@ class Alias:
 Entry = Copy | Folder | Link | Alias
 
 
-def create(entries: dict[str, Entry], dest: Path, project: Path) -> str:
-    """Make `dest` with its entries, and return a digest of the names and content that were copied."""
-    digest = hashlib.sha256()
+def create(entries: dict[str, Entry], dest: Path, project: Path) -> dict[str, str]:
+    """Make `dest` with its entries, and return a digest of the content of each that is code, by place."""
+    files = {}
     way_to = cache(lambda folder, target: link_text(Path(folder, "link"), target, project))
     dest.mkdir(parents=True)
     for place, entry in entries.items():
         path = f"{dest}/{place}"
         match entry:
             case Folder(mode):
-                os.mkdir(path, mode)
+                os.mkdir(path, widened(mode))
             case Link(target):
                 folder, name = os.path.split(target)
                 with suppress(FileExistsError):  # beside src/, from an earlier snapshot of this run
@@ -69,11 +73,11 @@ def create(entries: dict[str, Entry], dest: Path, project: Path) -> str:
             case Alias(target, is_digested):
                 os.symlink(os.path.relpath(dest / target, os.path.dirname(path)), path)
                 if is_digested:
-                    digest.update(os.fsencode(f"{place}\0link {target}\0"))
+                    files[place] = ALIAS + target
             case Copy(original, _, is_digested):
                 if (content := _copy(original, path, is_digested)) and is_digested:
-                    digest.update(os.fsencode(f"{place}\0{content}\0"))
-    return digest.hexdigest()[:12]
+                    files[place] = content
+    return files
 
 
 def link_text(link: Path, target: str, project: Path) -> str:
@@ -103,7 +107,7 @@ def _copy(original: str, path: str, is_digested: bool) -> str | None:
     try:
         info = os.stat(original)
         with open(original, "rb") as reader, open(path, "xb") as writer:
-            os.fchmod(writer.fileno(), info.st_mode & 0o777)  # before any content, which may be private
+            os.fchmod(writer.fileno(), widened(info.st_mode & 0o777))  # before any content, which may be private
             while block := reader.read(1 << 20):
                 if is_digested:
                     content.update(block)
@@ -113,4 +117,4 @@ def _copy(original: str, path: str, is_digested: bool) -> str | None:
             raise
         return None
     os.utime(path, ns=(info.st_atime_ns, info.st_mtime_ns))  # or make and ninja would build everything again
-    return f"{'program' if info.st_mode & stat.S_IXUSR else 'file'} {content.hexdigest()}"
+    return file_content(info.st_mode, content.hexdigest())

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 
+from labq.model.text import first_few
 from producers.source import data
 from producers.source.entries import DATA, GITIGNORE, IGNORE_OPTION, Copy, Link, is_within
 from producers.source.snapshot import Snapshot
@@ -25,16 +26,16 @@ def notes_on(snapshot: Snapshot, options: SnapshotOptions, commands: Sequence[Se
     if options.own_workdir:
         linked |= {place[:-1] for place in options.shared if place.endswith("/") and place[:-1] in entries}
     walker = habits.walks_root or habits.walks
-    if missed := [place for place in linked if habits.walks_root or (habits.walks and "/" in place)]:
+    if missed := sorted(place for place in linked if habits.walks_root or (habits.walks and "/" in place)):
         yield (
-            f"Warning: {walker} walks folders, and a walk from above does not enter {_some(missed)}, since jobs "
-            "get a link there. If it should, have the script walk {source}, which is the project itself."
+            f"Warning: {walker} walks folders, and a walk from above does not enter {first_few(missed)}, since "
+            "jobs get a link there. If it should, have the script walk {source}, which is the project itself."
         )
-    elif missed := [place for place in snapshot.too_large if "/" in place]:
+    elif missed := sorted(place for place in snapshot.too_large if "/" in place):
         yield (
-            f"Warning: jobs get {_some(missed)} as a link, since labq links no more than {data.MAX_UNFOLDED:,} files "
-            "one by one. A walk from a folder above does not enter it. If jobs walk that, give it to them as "
-            f"{{source}}/{os.path.dirname(min(missed))}. If not, list it under `shared`."
+            f"Warning: jobs get {first_few(missed)} as a link, since labq links no more than {data.MAX_UNFOLDED:,} "
+            "files one by one. A walk from a folder above does not enter it. If jobs walk that, give it to them as "
+            f"{{source}}/{os.path.dirname(missed[0])}. If not, list it under `shared`."
         )
 
     words = {os.path.normpath(word) for command in commands for part in command for word in part.split()}
@@ -58,7 +59,3 @@ def notes_on(snapshot: Snapshot, options: SnapshotOptions, commands: Sequence[Se
             f"The frozen source copies {snapshot.bytes / 1e6:,.0f} MB{again}.{most} "
             "List what jobs only read under `snapshot.ignore`, and it is linked instead."
         )
-
-
-def _some(places: list[str]) -> str:
-    return ", ".join(sorted(places)[:3]) + (f" and {len(places) - 3:,} more" if len(places) > 3 else "")

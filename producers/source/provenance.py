@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from producers.probing import output_of
 from results.rundir import Commit, Interpreter, RunInfo
 
 PATIENCE_S = 3.0
@@ -25,7 +25,7 @@ def with_provenance(info: RunInfo, python: str) -> RunInfo:
     with ThreadPoolExecutor() as pool:
         head = pool.submit(git, source, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD")
         changes = pool.submit(git, source, "status", "--porcelain", "--untracked-files=no")
-        answer = _output([python, "-c", _ASK_PYTHON], source, dict(os.environ)) or ""
+        answer = output_of([python, "-c", _ASK_PYTHON], source, dict(os.environ), PATIENCE_S) or ""
     version, *path = answer.split("\0")[1:-1] or [""]
     return replace(
         info,
@@ -39,25 +39,7 @@ def git(folder: Path, *arguments: str, patience_s: float | None = None, given: s
     """What git prints in `folder`; None if there is no git or no repository, or it takes too long."""
     # Inside a git hook these name the hook's repository, whichever folder is asked about.
     env = {key: value for key, value in os.environ.items() if key not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")}
-    return _output(["git", "--no-optional-locks", *arguments], folder, env, patience_s, given)
-
-
-def _output(
-    argv: list[str], cwd: Path, env: dict[str, str], patience_s: float | None = None, given: str = ""
-) -> str | None:
-    try:
-        done = subprocess.run(
-            argv,
-            cwd=cwd,
-            env=env,
-            input=os.fsencode(given),
-            capture_output=True,
-            timeout=patience_s or PATIENCE_S,
-            check=True,
-        )
-    except (OSError, ValueError, subprocess.SubprocessError):
-        return None
-    return os.fsdecode(done.stdout)
+    return output_of(["git", "--no-optional-locks", *arguments], folder, env, patience_s or PATIENCE_S, given)
 
 
 def _commit(head: str | None, changes: str | None) -> Commit | None:

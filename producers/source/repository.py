@@ -15,7 +15,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from labq.files import widened
 from labq.model.paths import ORIGINAL_REPOSITORY, RunPaths
+from labq.model.secret_files import is_secret
 from producers.source import rules
 from producers.source.entries import Copy, Entry, Folder, Link, create, folders_of, link_text
 from producers.source.provenance import git
@@ -148,6 +150,7 @@ class Repository:
                 shutil.copyfile(self.common / name, private / name)
         for index in (*self.own.glob("index"), *self.own.glob("sharedindex.*")):
             shutil.copy2(index, private)  # with its time, by which git knows which entries to doubt
+            (private / index.name).chmod(widened(stat.S_IMODE(index.stat().st_mode)))
         texts = {
             "HEAD": self.head,
             "packed-refs": self.refs,
@@ -168,7 +171,7 @@ class Repository:
 def _may_copy(path: Path) -> bool:
     info = path.lstat()
     is_small = stat.S_ISREG(info.st_mode) and info.st_size <= rules.BIG_BYTES and os.access(path, os.R_OK)
-    return is_small and not rules.is_secret(path.name, rules.text_of(str(path), info.st_size))
+    return is_small and not is_secret(path.name, rules.text_of(str(path), info.st_size))
 
 
 def give_repositories(dest: Path, source: Path, entries: dict[str, Entry]) -> None:

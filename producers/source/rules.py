@@ -1,4 +1,7 @@
-"""What a file or folder of a project is: source, data, an environment, a secret, or ignored (see docs/source.md)."""
+"""What a file or folder of a project is: source, data, an environment, a secret, or ignored.
+
+See docs/explanation/source.md.
+"""
 
 from __future__ import annotations
 
@@ -11,22 +14,17 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from labq.model.secret_files import CONFIG, SCANNED_BYTES
+
 BIG_BYTES = 10 * 1024**2
 MANY_FILES = 1_000
 PROBE_PER_FOLDER = 5_000
 PROBE_IN_ALL = 20_000
-SCANNED_BYTES = 256 * 1024
 GIT_RULES = (".gitignore", ".gitattributes")  # git does not read these through a link
 
 _SOURCE = (
     *(".py", ".pyx", ".sh", ".bash", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp"),
     *(".f90", ".go", ".java", ".jl", ".lua", ".m", ".pl", ".r", ".rs"),
-)
-_CONFIG = (".yaml", ".yml", ".json", ".toml")
-
-_SECRET_NAME = re.compile(r"\.env(\..*|rc)?|.*\.env|\.netrc", re.DOTALL)
-_PASSWORD = re.compile(
-    rb"""password["']?[ \t]*[:=][ \t]*(?!null\b|none\b|true\b|false\b|~)["']?(?!\$\{)[^\s"',}\#]""", re.IGNORECASE
 )
 
 
@@ -34,14 +32,9 @@ def is_source(name: str) -> bool:
     return name.lower().endswith(_SOURCE)
 
 
-def is_secret(name: str, text: bytes) -> bool:
-    """Whether a file is named as secrets are, or is a config with a password spelt out."""
-    return bool(_SECRET_NAME.fullmatch(name) or (name.lower().endswith(_CONFIG) and _PASSWORD.search(text)))
-
-
 def text_of(path: str, size: int) -> bytes:
     """The content of a script or config of ordinary size, and nothing for any other file."""
-    if size <= SCANNED_BYTES and path.lower().endswith(_SOURCE + _CONFIG):
+    if size <= SCANNED_BYTES and path.lower().endswith(_SOURCE + CONFIG):
         with suppress(OSError), open(path, "rb") as file:
             return file.read().replace(b"\0", b"")  # which makes UTF-16 searchable too
     return b""

@@ -1,19 +1,25 @@
-"""The frozen source: `survey` decides what a run's src/ is to hold, and `freeze` makes it (see docs/source.md)."""
+"""The frozen source: `survey` decides what a run's src/ is to hold, and `freeze` makes it.
+
+See docs/explanation/source.md.
+"""
 
 from __future__ import annotations
 
-import filecmp
 import os
 import re
 import stat
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import filterfalse, islice
 from pathlib import Path, PurePosixPath
 
 from labq.errors import BadInput, MachineFault
+from labq.model.code import ALIAS, Listing, store_listing
+from labq.model.folders import kind_of_folder
+from labq.model.secret_files import is_secret
+from producers.config.schema import Grid
 from producers.source import data, rules
 from producers.source.entries import (
     BIG_FILE,
@@ -33,7 +39,7 @@ from producers.source.provenance import git
 from producers.source.repository import give_repositories
 from producers.source.rules import GitIgnore
 from producers.submission import SnapshotOptions
-from results.folders import kind_of_folder
+from results.code.listing import content_of, list_source, source_digest
 from results.rundir import RunDir
 
 MAX_ENTRIES = 50_000
@@ -49,6 +55,7 @@ class Snapshot:
     habits: Habits
     unfolded: list[str]  # folders of data or ignored files, made real
     too_large: list[str]  # for that, so that each is one link
+    config: Path | None = None  # the one that is submitted
 
     @property
     def links(self) -> list[tuple[str, str]]:
@@ -77,11 +84,13 @@ def survey(source: Path, options: SnapshotOptions, output: Path) -> Snapshot:
     return _Survey(Path(os.path.realpath(source)), options, os.path.realpath(output)).run()
 
 
-def freeze(snapshot: Snapshot, dest: Path) -> str:
-    """Create `dest`, a folder in a run directory, and return a digest of the names and content that were copied."""
+def freeze(snapshot: Snapshot, dest: Path, run: RunDir | None = None) -> str:
+    """Create `dest`, and return a digest of the names and content that were copied. `run` keeps their listing."""
     try:
-        digest = create(snapshot.entries, dest, snapshot.source)
+        digest = source_digest(files := create(snapshot.entries, dest, snapshot.source))
         give_repositories(dest, snapshot.source, snapshot.entries)
+        if run:
+            store_listing(run, digest, list_source(dest.joinpath, files, _config_place(snapshot), Grid.model_fields))
     except OSError as error:
         raise MachineFault(
             f"Cannot freeze the source: {error.filename2 or error.filename or dest}: {error.strerror}. "
@@ -90,19 +99,20 @@ def freeze(snapshot: Snapshot, dest: Path) -> str:
     return digest
 
 
-def edited_since(frozen: Path, source: Path) -> Iterator[Path]:
-    """The originals that are newer than their frozen copy, and differ from it."""
-    for folder, folders, names in os.walk(frozen):
-        original = source / os.path.relpath(folder, frozen)
-        folders[:] = sorted(
-            name for name in folders if name not in ("__pycache__", ".git") and os.path.isdir(original / name)
-        )
-        for name in sorted(names):
-            with suppress(OSError):
-                was, now = os.lstat(copy := os.path.join(folder, name)), os.stat(original / name)
-                is_newer = stat.S_ISREG(was.st_mode) and now.st_mtime_ns > was.st_mtime_ns
-                if is_newer and not filecmp.cmp(copy, original / name, shallow=False):
-                    yield original / name
+def listing_of(snapshot: Snapshot) -> Listing:
+    """What `freeze` would list, from the originals."""
+    files, originals = {}, {}
+    for place, entry in snapshot.entries.items():
+        if isinstance(entry, Alias) and entry.is_digested:
+            files[place], originals[place] = ALIAS + entry.place, snapshot.source / entry.place
+        elif isinstance(entry, Copy) and entry.is_digested:
+            with suppress(FileNotFoundError):
+                files[place], originals[place] = content_of(Path(entry.original)), Path(entry.original)
+    return list_source(originals.__getitem__, files, _config_place(snapshot), Grid.model_fields)
+
+
+def _config_place(snapshot: Snapshot) -> str | None:
+    return os.path.relpath(snapshot.config.resolve(), snapshot.source) if snapshot.config else None
 
 
 def check_arguments(snapshot: Snapshot, argv: Sequence[str]) -> None:
@@ -268,7 +278,7 @@ class _Survey:
             return Link(path, "not a regular file")
         text = b"" if reason else rules.text_of(path, info.st_size)
         self.habits.read(place, text)
-        if _identity(info) in self.secrets or rules.is_secret(name, text):
+        if _identity(info) in self.secrets or is_secret(name, text):
             return Link(path, "secret")
         if name == ".git":  # of a worktree or a submodule: it holds a path relative to the original
             return Link(path, "version control")

@@ -51,9 +51,8 @@ def remove_dirs(submission: Submission, ledger: Ledger, run: RunDir) -> None:
 
 def _live_runs(output: Path, ledger: Ledger) -> Iterator[tuple[RunDir, Plan]]:
     """Those of this cluster wherever they are, and those under `output` in whichever cluster."""
-    for run_id in ledger.open_runs():
-        progress, entry = ledger.progress(run_id), ledger.entry(run_id)
-        if progress and entry and not progress.done:
+    for entry in ledger.open_entries():
+        if (progress := ledger.progress(entry.id)) and not progress.done:
             yield RunDir(entry.dir), entry.plan
     for run in RunDir.under(output):
         with suppress(FileNotFoundError, PermissionError):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from labq.model.codec import Json
 from labq.model.commands import render_argv, shown_env
@@ -12,6 +12,8 @@ from labq.model.spec import Job, Plan
 from labq.model.text import counted
 from producers.slurm import attached
 from producers.submission import Submission
+from producers.submitting.reuse.finding import Findings
+from producers.submitting.reuse.steps import Reuse
 from producers.submitting.start import check_source
 from producers.terminal.text import say
 from results.rundir import RunDir
@@ -26,7 +28,11 @@ def show_plan(submission: Submission, as_json: bool) -> None:
         destination.check(None, try_code=False)
         done = destination.survey(say)
         jobs = [job for job in jobs if job.name not in done]
-    list_jobs(RunDir.next(submission.output, submission.plan.name), submission.plan, jobs, as_json)
+    found = Findings()
+    if submission.reuse:
+        found = Reuse(submission, snapshot, None, is_dry=True).preview(jobs, {}, say)
+        jobs = [job for job in jobs if job.name not in found.matches]
+    list_jobs(RunDir.next(submission.output, submission.plan.name), submission.plan, jobs, as_json, found.reasons)
     if batch := submission.slurm:
         say(f"Would hold {batch.workers} Slurm jobs of this script:\n{batch.script(attached.IDLE_S)}")
     if snapshot:
@@ -35,8 +41,9 @@ def show_plan(submission: Submission, as_json: bool) -> None:
             say(f"  linked, not frozen: {place} ({reason})")
 
 
-def list_jobs(run: RunDir, plan: Plan, jobs: Sequence[Job], as_json: bool) -> None:
-    listed = (_describe(run, plan, job) for job in jobs)
+def list_jobs(run: RunDir, plan: Plan, jobs: Sequence[Job], as_json: bool, reasons: Mapping[str, str]) -> None:
+    """`reasons` say why jobs are not reused."""
+    listed = (_describe(run, plan, job, reasons.get(job.name)) for job in jobs)
     if as_json:
         print("[" + ",\n ".join(map(json.dumps, listed)) + "]")
         return
@@ -47,9 +54,11 @@ def list_jobs(run: RunDir, plan: Plan, jobs: Sequence[Job], as_json: bool) -> No
         print(*variables, f"{job['function']}({arguments})" if "function" in job else shlex.join(job["argv"]))
 
 
-def _describe(run: RunDir, plan: Plan, job: Job) -> Json:
+def _describe(run: RunDir, plan: Plan, job: Job, not_reused: str | None) -> Json:
     work, stage = plan.work(job), plan.stages[job.stage]
     described: Json = {"job": job.name, "stage": job.stage, "after": job.after, "params": work.data()}
+    if not_reused:
+        described["not_reused"] = not_reused
     if stage.env:
         described["env"] = shown_env(work, run.places_of(plan, job))
     if stage.command:

@@ -17,8 +17,8 @@ from labq.model.states import State
 from labq.model.text import without_escapes
 from labq.reading.matching import TooSlow
 from labq.reading.patterns import Pattern
-from producers.config.draft import spell
-from producers.config.labels import SLOT, Label, goal_of, labels_in
+from producers.config.starter.draft import spell
+from producers.config.starter.labels import SLOT, Label, goal_of, labels_in
 from producers.paths import short_path
 from results.view import RunView
 
@@ -75,9 +75,14 @@ def _to_set(found: Sequence[tuple[Label, str]], key: str, run: str) -> list[str]
     options = []
     for metric in (label.metric for label, _ in found):
         source = json.dumps({"regex": metric.regex}) if metric.regex else metric.text
-        options.append("--set " + shlex.quote(f"{key}.{metric.name}={source}"))
+        options.append("--set " + _quoted(f"{key}.{metric.name}={source}"))
     shown = [f"  {label.metric.name} = {number}" for label, number in found]
     return [*shown, _THEN, " \\\n    ".join([f"  labq resume {run}", *options])]
+
+
+def _quoted(word: str) -> str:
+    """For a shell. Labels from a printed dict have single quotes, which `shlex.quote` makes hard to read."""
+    return f'"{word}"' if "'" in word and not re.search(r'["$`\\!]', word) else shlex.quote(word)
 
 
 def _common(logs: Sequence[Path]) -> list[tuple[Label, str]]:

@@ -12,13 +12,16 @@ from textwrap import indent
 from typing import TextIO
 
 from broker import settings
+from broker.remote import waking
+from broker.remote.files import news
 from labq.errors import ExitCode, NoBroker
+from labq.model.left import read_left
 from labq.model.outcome import Outcome
 from labq.model.spec import MAIN_STAGE
 from labq.model.states import State
-from labq.model.text import spell_seconds
+from labq.model.text import counted, spell_bytes, spell_seconds
 from labq.reading.logs import tail
-from producers.following import follow, why_waiting
+from producers.following import follow, silences_of, spell_silences, why_waiting
 from producers.paths import short_path
 from producers.terminal.tailing import Echo
 from producers.terminal.text import say
@@ -32,20 +35,31 @@ PLAIN_EVERY_S = 10  # between progress lines in a pipe
 _EXPLAIN_EVERY_S = 2
 _WARN_AFTER_S = 30  # a shorter run has its warnings only in the closing summary
 _MAX_CAUSES = 10
+_TURNS_EVERY_S = 60  # at the most, since who has which card changes with every job
 
 
 class _Bar:
     def __init__(self) -> None:
         from rich.console import Console  # only a terminal waits for this import
-        from rich.progress import BarColumn, Progress, TextColumn
+        from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
         columns = BarColumn(bar_width=20), TextColumn("{task.description}", markup=False)
         self._progress = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
         self._task = self._progress.add_task("", total=None)
+        self._copies: dict[str, TaskID] = {}
         self.start, self.stop = self._progress.start, self._progress.stop
 
     def show(self, line: str, ended: int, total: int) -> None:
         self._progress.update(self._task, description=line, completed=ended, total=total)
+
+    def show_copies(self, copies: Mapping[str, news.News]) -> None:
+        """A bar for each host that is getting ready."""
+        for host in self._copies.keys() - copies.keys():
+            self._progress.remove_task(self._copies.pop(host))
+        for host, each in copies.items():
+            if host not in self._copies:
+                self._copies[host] = self._progress.add_task("", total=1)
+            self._progress.update(self._copies[host], description=f"{host} {each.text}", completed=each.share or 0)
 
 
 class Watcher:
@@ -54,13 +68,16 @@ class Watcher:
         self._view = view
         self._stream = echo
         self._echo: Echo | None = None
-        self._began = self._shown_at = self._explained_at = time.monotonic()
-        self._redraw_s = 0.0
+        self._began = self._shown_at = self._explained_at = self._copies_at = time.monotonic()
+        self._redraw_s = self._turns_due = 0.0
         self._ran_before: int | None = None  # when the wait began, as a resumed run has some
         self._causes: set[str | None] = set()
         self._said: set[str] = set()
         self._warned: set[str] = set()
+        self._absent: set[str] = set()  # the hosts that were said to be down
+        self._silent: set[str] = set()  # and to be silent
         self._bar: _Bar | None = None
+        self._copies: dict[str, news.News] = {}
 
     def wait(self, greeting: str | None = None) -> ExitCode:
         """Follow the run to its end. Ctrl-C cancels it, as soon as the user can have seen `greeting`."""
@@ -82,15 +99,15 @@ class Watcher:
         if self._bar:
             self._bar.start()
         try:
-            for news in follow(self._view):
-                if isinstance(news, NoBroker):
-                    self._say_once({f"{news} Still waiting."})
+            for change in follow(self._view):
+                if isinstance(change, NoBroker):
+                    self._say_once({f"{change} Still waiting."})
                     continue
                 if self._stream:
                     self._echo = self._echo or Echo(self._view.run.job(self._view.jobs[0].name), self._stream)
                     self._echo.catch_up()
                 else:
-                    self._show_failures(news)
+                    self._show_failures(change)
                     self._show_progress()
                 with suppress(NoBroker):
                     self._explain()
@@ -118,11 +135,12 @@ class Watcher:
             return
         kind = kind_of(self._view)
         parts = [
+            "paused" if progress.paused_by else "",
             kind.spell_progress(counts, max(0, ran - self._ran_before) / elapsed),
             spell_counts({state: counts[state] for state in (State.RUNNING, State.FAILED)}),
             f"{spell_seconds(elapsed)} so far",
         ]
-        if left_s := eta_s(self._view, kind.planned()):
+        if not progress.paused_by and (left_s := eta_s(self._view, kind.planned())):
             parts.append(f"ETA {spell_seconds(left_s)}")
         line = ", ".join(filter(None, parts))
         if self._bar:
@@ -133,16 +151,58 @@ class Watcher:
         self._shown_at, self._redraw_s = now, 20 * (time.monotonic() - now)
 
     def _explain(self) -> None:
-        if time.monotonic() - self._explained_at > _EXPLAIN_EVERY_S:
-            waits = set(spell_waits(self._view))
-            bars = self._view.progress.bars.values() if self._view.progress else ()
-            self._say_once(waits or {f"{why}." for why in bars})
-            self._explained_at = time.monotonic()
-            if self._explained_at - self._began > _WARN_AFTER_S:
-                for notice in self._view.run.read_notices():
-                    if notice.code not in self._warned:
-                        self._warned.add(notice.code)
-                        say(f"Warning: {notice.text}")
+        """Say what holds the run up, as far as that is news."""
+        if time.monotonic() - self._explained_at <= _EXPLAIN_EVERY_S:
+            return
+        view = self._view
+        waits = set(spell_waits(view, turns=False))
+        heard = news.read(view.ledger, view.id) if view.ledger else {}
+        copies = {host: each for host, each in heard.items() if not each.is_trouble}
+        if copies or self._copies:  # the reasons for waiting would repeat a copy's progress, with each percent
+            waits = set()
+        waits |= {f"{host} {each.text}." for host, each in heard.items() if each.is_trouble}
+        self._show_copies(copies)
+        bars = view.progress.bars.values() if view.progress else ()
+        self._say_once((waits or {f"{why}." for why in bars}) | set(spell_restraints(view)))
+        self._tell_of_absences(waits)
+        self._tell_of_silences()
+        self._explained_at = now = time.monotonic()
+        if not waits and now > self._turns_due and (lines := spell_waits(view)):
+            say("\n".join(lines))
+            self._turns_due = now + max(_TURNS_EVERY_S, (now - self._began) / 4)
+        if now - self._began > _WARN_AFTER_S:
+            self._tell_of_notices()
+
+    def _show_copies(self, copies: dict[str, news.News]) -> None:
+        """How far each host by SSH is with getting the run's environment and files."""
+        if self._bar:
+            self._bar.show_copies(copies)
+        elif copies and (not self._copies or time.monotonic() - self._copies_at > PLAIN_EVERY_S):
+            say("; ".join(f"{host} {each.text}" for host, each in copies.items()))
+            self._copies_at = time.monotonic()
+        self._copies = copies
+
+    def _tell_of_absences(self, waits: set[str]) -> None:
+        for name, absence in waking.absences(self._view.plan.policy.hosts).items():
+            if name not in self._absent and not any(absence in wait for wait in waits):
+                say(f"{absence}.")
+            self._absent.add(name)
+
+    def _tell_of_notices(self) -> None:
+        for notice in self._view.run.read_notices():
+            if notice.code not in self._warned:
+                self._warned.add(notice.code)
+                say(f"Warning: {notice.text}")
+
+    def _tell_of_silences(self) -> None:
+        lines = spell_silences(silences_of(self._view).values())
+        for host in sorted(lines.keys() - self._silent):
+            say(lines[host])
+        if self._view.ledger and (ended := self._silent - lines.keys()):
+            heard = {host.ssh_name for host in self._view.ledger.hosts()}
+            for host in sorted(ended):
+                say(f"{host} is back." if host in heard else f"{host} is still silent, and is no longer waited for.")
+        self._silent = set(lines)
 
     def _say_once(self, lines: set[str]) -> None:
         for line in sorted(lines - self._said):
@@ -172,8 +232,20 @@ def eta_s(view: RunView, planned: int) -> float | None:
     return max((sum(running) + waiting_s) / len(running), *running) if running else None
 
 
-def spell_waits(view: RunView) -> list[str]:
-    reasons = why_waiting(view).items()
+def spell_restraints(view: RunView) -> list[str]:
+    """What people have done to hold a live run back, and how to undo it."""
+    if not (progress := view.progress) or progress.done or progress.cancelled:
+        return []
+    where, lines = short_path(view.run.path, quoted=True), []
+    if progress.paused_by:
+        lines.append(f"Paused by {progress.paused_by}. To go on: labq resume {where}")
+    if progress.limit:
+        lines.append(f"Limited to {counted(progress.limit, 'job')} at once. To change that: labq limit {where} N")
+    return lines
+
+
+def spell_waits(view: RunView, *, turns: bool = True) -> list[str]:
+    reasons = why_waiting(view, turns=turns).items()
     return [f"Waiting: {why}." if stage == MAIN_STAGE else f"Waiting ({stage}): {why}." for stage, why in reasons]
 
 
@@ -194,6 +266,9 @@ def print_summary(view: RunView, *, table: bool = True) -> None:
         say(remark)
     for warning in warnings_of(view):
         say(warning)
+    if view.plan.policy.leave and (left := list(filter(None, (read_left(run.job(job.name)) for job in view.jobs)))):
+        hosts, size = ", ".join(sorted({each.host for each in left})), spell_bytes(sum(each.size for each in left))
+        say(f"{size} of outputs stayed on {hosts}. To bring them home: labq fetch {short_path(run.path, quoted=True)}")
     took = f" in {spell_seconds(view.progress.age_s)}" if view.progress else ""
     say(f"{spell_counts(counts)}{took}. Table: {short_path(run.summary_csv)}")
     if causes:

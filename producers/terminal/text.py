@@ -51,3 +51,7 @@ def columns(header: Sequence[str], rows: Sequence[Sequence[str]], width: int | N
 
 def print_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     print(*columns(header, rows, screen_width()), sep="\n", flush=True)
+
+
+def spell_note(note: str, tags: Sequence[str]) -> str:
+    return shorten(" ".join([*(f"#{tag}" for tag in tags), note]).strip(), 300)

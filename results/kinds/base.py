@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from broker import settings
 from labq.model.outcome import Outcome
-from labq.model.spec import Plan
+from labq.model.spec import Job, Plan
 from labq.model.states import State
+from labq.model.values import Value
 from labq.recording.chunks import Chunk
+from results.analysis.aggregate import Summary, summarize
+from results.best import outdone_remark
 from results.counts import count_ended
-from results.tables.stored import Table, TextTable, text_table
+from results.narrowing import Config, narrow_grid
+from results.tables.stored import Table
+from results.tables.text import TextTable, text_table
 from results.view import RunView
 
 
@@ -66,8 +72,24 @@ class RunKind:
     def table(self, limit: int = 20) -> TextTable | None:
         """What the terminal and the mail show at the end."""
         view = self.view
-        has_results = any(state.is_good for state in view.counts())
-        return text_table(view.plan, view.jobs, view.outcomes, limit) if has_results else None
+        results = view.results
+        if not any(outcome.state.is_good for outcome in results.values()):
+            return None
+        summary = summarize(view.plan, view.jobs, results)
+        table = text_table(view.plan, view.jobs, results, limit, summary, view.mixing())
+        return replace(table, closing=self.closing_lines(summary)) if view.has_ended else table
+
+    def closing_lines(self, summary: Summary) -> list[str]:
+        """What follows the table once the run has ended."""
+        remark = outdone_remark(self.plan, summary, summary.contenders())
+        return [remark] if remark else []
+
+    def narrowed(self, config: Config, jobs: Sequence[Job], seeds: Sequence[Value] = ()) -> Config:
+        """The run's config, changed to run only these jobs' points and datasets; on `seeds`, if there are any.
+
+        Raises BadInput where its format cannot say that.
+        """
+        return narrow_grid(self.plan, config, jobs, seeds)
 
     def extra_tables(self) -> dict[Path, Table]:
         """CSV files beside results.csv and summary.csv. The mail shows and attaches them too."""

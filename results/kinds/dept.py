@@ -1,16 +1,25 @@
-"""A DePT run: a grid that also writes a CSV for each point, with DePT's names, rows and columns (see docs/dept.md)."""
+"""A DePT run: a grid that also writes a CSV for each point, with DePT's names, rows and columns.
+
+See docs/howto/dept.md.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from labq.model.spec import Plan
+from labq.errors import BadInput
+from labq.model.spec import Job, Plan
 from labq.model.states import State
+from labq.model.values import Value
+from results.analysis.aggregate import harmonic_mean, mean
+from results.code.mixing import spell_files
 from results.kinds.base import OutsideFolders, RunKind
-from results.tables.aggregate import harmonic_mean, mean
+from results.narrowing import Config
 from results.tables.stored import Table
+from results.tables.text import TextTable
 
 IMAGENET = "imagenet"
 
@@ -27,6 +36,24 @@ class DeptRun(RunKind):
     def outside_folders(plan: Plan) -> OutsideFolders:
         assert plan.dept
         return OutsideFolders(of_jobs=[Path(plan.dept.root)], of_tables=[Path(plan.dept.result)])
+
+    def narrowed(self, config: Config, jobs: Sequence[Job], seeds: Sequence[Value] = ()) -> Config:
+        raise BadInput(
+            "labq writes no config for a DePT run, since that would share the tuning's `output` folders. Copy yours, "
+            "put the values that `labq best` prints in `grid_search`, and change `train.seeds` and `output`."
+        )
+
+    def table(self, limit: int = 20) -> TextTable | None:
+        """DePT's own tables have no column for a mark, so those with mixed code are named here."""
+        table, layout = super().table(limit), self.plan.dept
+        if not (table and layout and (mixing := self.view.mixing())):
+            return table
+        points: dict[Path, list[Job]] = {}
+        for job in self.view.jobs:
+            points.setdefault(layout.csv(job.variables["point"]), []).append(job)
+        names = [path.name for path, jobs in points.items() if mixing.among(jobs)]
+        remark = f"Mixed code is not marked in {spell_files(names)}."
+        return replace(table, closing=[*table.closing, remark]) if names else table
 
     def extra_tables(self) -> dict[Path, Table]:
         view, layout = self.view, self.plan.dept

@@ -16,7 +16,7 @@ from labq.recording.job import NotTheOwner, SceneNotImported
 from results.kinds.base import Headline, RunKind
 from results.recording.dataset import Dataset, Lister
 from results.relocation import is_same_folder
-from results.tables.stored import TextTable
+from results.tables.text import TextTable
 from results.view import RunView
 
 _FATAL_ERRORS = {  # every other chunk would fail in the same way, so these cancel the run

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import math
 import socket
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from labq.errors import BadInput
 from labq.model import wandb_agent
 from labq.model.outcome import UNSTARTED, Cause, CauseCode, Outcome
 from labq.model.paths import Places
@@ -19,14 +19,15 @@ from labq.model.spec import MAIN_STAGE, Job
 from labq.model.states import Phase, State
 from labq.model.sweep import Sweep
 from labq.model.values import Value
+from results.analysis.aggregate import Summary, as_loss
 from results.kinds.base import RunKind
-from results.search.best import closing_lines, write_best
+from results.narrowing import Config, fixed_params, points_of, replacing_keys
+from results.search.closing import closing_lines
 from results.search.library import REMEDY, has_optuna
 from results.search.pruning import Pruner
 from results.search.sampling import Observation, next_points
 from results.search.trials import Trial, trials_of
-from results.tables.aggregate import as_loss
-from results.tables.stored import TextTable
+from results.tables.text import TextTable
 from results.view import RunView
 
 _PRUNE_EVERY_S = 0.1
@@ -55,17 +56,10 @@ class SearchRun(RunKind):
         return max(len(self.view.jobs), self._search.points * len(self._sweep.jobs({})))
 
     def table(self, limit: int = 20) -> TextTable | None:
-        table = super().table(min(limit, 10))
-        has_ended = self.view.progress.done if self.view.progress else self.view.run.finished.exists()
-        return replace(table, closing=closing_lines(self.view, self.command_prefix)) if table and has_ended else table
+        return super().table(min(limit, 10))
 
-    def conclude(self) -> dict[str, Outcome]:
-        write_best(self.view, self.config_of_point)
-        return {}
-
-    def config_of_point(self, job: Job) -> dict[str, Any]:
-        """The keys that make the run's config run this job's point alone."""
-        return {"params": self.plan.params_of(job)}
+    def closing_lines(self, summary: Summary) -> list[str]:
+        return closing_lines(self.view, summary, self.command_prefix)
 
     def command_prefix(self, places: Places) -> list[str]:
         """What a job's command needs before it, to be run by hand."""
@@ -201,9 +195,16 @@ class SearchRun(RunKind):
 class WandbSearchRun(SearchRun):
     """A search from a W&B sweep file. Its best.yaml is a sweep file too."""
 
-    def config_of_point(self, job: Job) -> dict[str, Any]:
-        tree = wandb_agent.nest(self.plan.stages[MAIN_STAGE], self.plan.params_of(job))
-        return {"method": Value.of("grid"), **_as_wandb_parameter(tree)}
+    def narrowed(self, config: Config, jobs: Sequence[Job], seeds: Sequence[Value] = ()) -> Config:
+        point, *others = points_of(jobs, seeds)
+        if others:
+            raise BadInput(
+                f"A W&B sweep file cannot list {len(others) + 1:,} separate points. "
+                "Write a file for each, choosing it with --where NAME=VALUE in place of --by."
+            )
+        tree = wandb_agent.nest(self.plan.stages[MAIN_STAGE], point | fixed_params(self.plan, seeds))
+        own = {"method": Value.of("grid"), **_as_wandb_parameter(tree)} | ({"seeds": list(seeds)} if seeds else {})
+        return replacing_keys(config, own, ("search", "run_cap", "early_terminate"))
 
     def command_prefix(self, places: Places) -> list[str]:
         return ["env", f"{wandb_agent.CONFIG_VARIABLE}={places.config}", "WANDB_MODE=offline"]

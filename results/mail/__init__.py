@@ -1,1 +1,1 @@
-"""The mail that tells how a run ended, and its delivery (see docs/mail.md). Private."""
+"""The mail that tells how a run ended, and its delivery (see docs/howto/mail.md). Private."""

@@ -1,4 +1,4 @@
-"""The mail that tells how a run ended (see docs/mail.md)."""
+"""The mail that tells how a run ended (see docs/howto/mail.md)."""
 
 from __future__ import annotations
 
@@ -13,12 +13,13 @@ from itertools import islice
 from pathlib import Path
 
 from labq.model.states import State
-from labq.model.text import shorten, spell_seconds
+from labq.model.text import encodable, shorten, spell_seconds
 from results.counts import spell_counts, verdict_of
 from results.failures import error_report
 from results.kinds import RunKind
 from results.notices import warnings_of
-from results.tables.stored import Table, TextTable
+from results.tables.stored import Table
+from results.tables.text import TextTable
 
 MAX_ROWS = 50
 MAX_EXTRA_TABLES = 20
@@ -52,13 +53,13 @@ def compose(kind: RunKind, seconds: float) -> EmailMessage:
 
     message = EmailMessage(policy.SMTP.clone(cte_type="7bit"))  # not every relay carries eight bits
     # The mail library would decode "=?...?=" in a name, to anything at all, line breaks included.
-    message["Subject"] = _encodable(f"[labq] {subject}").replace("=?", "= ?")
+    message["Subject"] = encodable(f"[labq] {subject}").replace("=?", "= ?")
     message["Date"] = formatdate(localtime=True)
     message["Message-ID"] = make_msgid("labq", socket.gethostname())
     message["Auto-Submitted"] = "auto-generated"  # so that no out-of-office reply comes back
     sections = [subject, "\n".join(facts), *(table.as_text() for table in tables), errors]
-    message.set_content(_encodable("\n\n".join(filter(None, sections))))
-    message.add_alternative(_encodable(_html(subject, facts, tables, errors)), subtype="html")
+    message.set_content(encodable("\n\n".join(filter(None, sections))))
+    message.add_alternative(encodable(_html(subject, facts, tables, errors)), subtype="html")
     for name, data in filter(None, files.values()):
         if name.endswith(".gz"):
             message.add_attachment(data, "application", "gzip", filename=name)
@@ -98,8 +99,3 @@ def _html(subject: str, facts: Sequence[str], tables: Sequence[TextTable], error
 
 def _row(tag: str, cells: Iterable[str]) -> str:
     return "<tr>" + "".join(f'<{tag} style="{_CELL_STYLE}">{escape(cell)}</{tag}>' for cell in cells) + "</tr>"
-
-
-def _encodable(text: str) -> str:
-    """Escape the surrogates that stand in a path whose bytes are not UTF-8, since mail cannot carry them."""
-    return text.encode(errors="backslashreplace").decode()

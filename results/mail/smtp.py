@@ -1,4 +1,4 @@
-"""Handing a message to a mail server (see docs/mail.md)."""
+"""Handing a message to a mail server (see docs/howto/mail.md)."""
 
 from __future__ import annotations
 

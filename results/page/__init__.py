@@ -1,4 +1,4 @@
-"""A run's report.html: one file that loads nothing, with a bound on every part of it (see docs/report.md).
+"""The page that `labq ui` serves, and that a run's report.html holds with that run's data (see docs/howto/ui.md).
 
-The modules here give plain text and coordinates. Only the templates make markup, and they escape all that they get.
+The modules here give plain text, numbers and coordinates. The scripts in assets/ only lay them out.
 """

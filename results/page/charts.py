@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from labq.model.text import shorten
+from results.page.labels import told_apart
 
 WIDTH, HEIGHT = 360, 230
 LEFT, RIGHT, TOP, BOTTOM = 50, 348, 10, 188  # of the plotted area
@@ -31,12 +31,12 @@ class Dot(NamedTuple):
     kind: str  # its classes in the style sheet
     tip: str
     spread: tuple[float, float] | None = None  # the ends of its whisker
+    point: str = ""  # its id
 
 
 class Line(NamedTuple):
     path: str
     kind: str
-    tip: str = ""
 
 
 @dataclass(frozen=True)
@@ -93,22 +93,22 @@ def fits_log(numbers: Iterable[float]) -> bool:
     return low > 0 and high >= _LOG_RATIO * low and middle < high / 4
 
 
-def across(numbers: Sequence[float], is_log: bool = False) -> Axis:
+def x_axis(numbers: Sequence[float], is_log: bool = False) -> Axis:
     return _axis(numbers, LEFT, RIGHT, is_log)
 
 
-def upward(numbers: Sequence[float], is_log: bool = False) -> Axis:
+def y_axis(numbers: Sequence[float], is_log: bool = False) -> Axis:
     return _axis(numbers, BOTTOM, TOP, is_log)
 
 
-def bands(labels: Sequence[str]) -> Axis:
+def band_axis(labels: Sequence[str]) -> Axis:
     """Band n is around the number n."""
     room = max(3, int((RIGHT - LEFT) / len(labels) / _CHAR_WIDTH))
     axis = Axis(-0.5, len(labels) - 0.5, LEFT, RIGHT)
-    return axis.mark(range(len(labels)), (shorten(label, room) for label in labels))
+    return axis.mark(range(len(labels)), map(told_apart(labels, room).__getitem__, labels))
 
 
-def clock(length_s: float, start: float = LEFT, end: float = RIGHT, count: int = 5) -> Axis:
+def time_axis(length_s: float, start: float = LEFT, end: float = RIGHT, count: int = 5) -> Axis:
     length_s = max(length_s, 0.01)
     step: float = _round_step(length_s / count)
     if length_s > count:
@@ -119,7 +119,7 @@ def clock(length_s: float, start: float = LEFT, end: float = RIGHT, count: int =
     return Axis(0, length_s, start, end).mark(numbers, (f"{n / size:g} {unit}" if n else "0" for n in numbers))
 
 
-def spaced(items: Sequence[T], count: int) -> list[T]:
+def sample_evenly(items: Sequence[T], count: int) -> list[T]:
     """At most `count` of them, evenly spaced, with the first and the last."""
     if len(items) <= count:
         return list(items)

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from labq.model.text import shorten
-from labq.reading.logs import last_lines
 from results.failures import MAX_CAUSES, MAX_JOBS_NAMED, failed_by_cause
+from results.page.inside import lines_inside
 from results.view import RunView
 
 _LOG_LINES = 20
@@ -32,16 +32,16 @@ class FaultReader:
     """Keeps the ends of logs, since finding one under a progress bar may take a long read."""
 
     def __init__(self) -> None:
-        self._tails: dict[tuple[Path, int], str] = {}
+        self._tails: dict[tuple[Path, float | None], str] = {}
 
     def faults(self, view: RunView) -> Faults | None:
         groups, faults, tails = failed_by_cause(view.jobs, view.outcomes), [], {}
         for cause, jobs in groups[:MAX_CAUSES]:
             outcome = view.outcome(jobs[0])
             log = view.run.job(jobs[0].name).telling_log(outcome)
-            key = log, outcome.attempts
-            tails[key] = self._tails.get(key) or _text(last_lines(log, _LOG_LINES))
-            names = [shorten(job.name, 80) for job in jobs[:MAX_JOBS_NAMED]]
+            key = log, outcome.started
+            tails[key] = self._tails.get(key) or _text(lines_inside(view.run, log, _LOG_LINES))
+            names = [job.name for job in jobs[:MAX_JOBS_NAMED]]
             hint, where = _text((outcome.hint or "").splitlines()[:5]), str(log.relative_to(view.run.path))
             faults.append(Fault(shorten(cause, 500), len(jobs), names, hint, shorten(where, 200), tails[key]))
         self._tails = tails

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from labq.model.states import State
 from labq.model.text import counted, shorten, spell_seconds
 from labq.model.values import Value
+from results.best import better_incomplete, noise_remark, outdone_remark
 from results.counts import verdict_of
 from results.kinds.base import Headline, RunKind
 from results.page.ranking import Ranking, spell
 from results.page.timeline import CPU, Span, places_of
-from results.search.best import noise_remark
 
 _MAX_SHARED = 60
 _METER_ORDER = [*(state for state in State if state.is_final), State.RUNNING, State.QUEUED, State.WAITING]
@@ -24,8 +24,7 @@ class Segment(NamedTuple):
 
     state: State
     jobs: int
-    start: float  # in percent
-    width: float
+    share: float  # in percent
 
 
 class Overview(NamedTuple):
@@ -42,10 +41,6 @@ def overview(kind: RunKind, now: float) -> Overview:
     view = kind.view
     progress, info, counts, planned = view.progress, view.info, view.counts(), kind.planned()
     is_done = progress.done if progress else all(state.is_final for state in counts)
-    shares, start = [], 0.0
-    for state in filter(counts.get, _METER_ORDER):
-        shares.append(Segment(state, counts[state], round(start, 2), round(100 * counts[state] / planned, 2)))
-        start += 100 * counts[state] / planned
     created = info.created[:16].replace("T", " ")
     origin = f"Submitted by {shorten(info.user, 40)}"
     origin += (f" from {shorten(info.host, 40)}" if info.host else "") + (created and f" on {created}")
@@ -55,17 +50,22 @@ def overview(kind: RunKind, now: float) -> Overview:
         written=time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(now)),
         origin=origin,
         remark=shorten(f"Cancelled: {progress.cancelled}", 300) if progress and progress.cancelled else "",
-        shares=shares,
+        shares=segments(counts, planned),
         facts=[(shorten(name, 60), shorten(text, 400)) for name, text in _facts(kind) if text],
     )
 
 
+def segments(counts: Mapping[State, int], planned: int) -> list[Segment]:
+    states = filter(counts.get, _METER_ORDER)
+    return [Segment(state, counts[state], round(100 * counts[state] / planned, 2)) for state in states]
+
+
 def _facts(kind: RunKind) -> list[tuple[str, str]]:
-    plan, info, facts = kind.plan, kind.view.info, []
+    plan, info = kind.plan, kind.view.info
+    facts = [("note", plan.note or ""), ("tags", ", ".join(plan.tags or ()))]
     for stage in list(plan.stages.values())[:20] if kind.compares_points else ():
         what = "command" if stage.command else "trainer" if stage.is_trainer else "function"
-        text = " ".join(stage.command or [stage.function or ""])
-        facts.append((f"stage {stage.name}" if len(plan.stages) > 1 else what, text))
+        facts.append((f"stage {stage.name}" if len(plan.stages) > 1 else what, stage.command_text))
     facts += [(name, f"harmonic mean of {' and '.join(parts)}") for name, parts in list(plan.harmonic.items())[:20]]
     if search := plan.search:
         pruning = f", pruned at steps {', '.join(map(str, search.prune.rungs[:4]))}, …" if search.prune else ""
@@ -86,6 +86,8 @@ def result_tiles(ranking: Ranking) -> list[Headline]:
         figure = ranking.figure(ranking.metric, best.cell)
         label = f"{'Highest' if ranking.goal.maximize else 'Lowest'} {shorten(ranking.metric, 40)}"
         note = ranking.name(best, 140) + ("" if best.is_complete else " (incomplete)")
+        if better_incomplete(ranking.summary, ranking.summary.contenders()):
+            label += " of the complete points"
         return [Headline(label, figure.text, figure.aside, note)]
     cells = ranking.entries[0].point.rows[-1].cells if len(ranking.entries) == 1 else {}
     figures = ((label, ranking.figure(label, cells.get(label))) for label in ranking.labels)
@@ -104,8 +106,11 @@ def time_tiles(spans: Sequence[Span]) -> list[Headline]:
     return [*tiles, Headline("Job time", spell_seconds(sum(lengths)), note=median)] if len(spans) > 1 else tiles
 
 
-def noise(ranking: Ranking) -> str:
-    """Whether the best two points can be told apart."""
-    if not ranking.best or not (ranking.plan.search or (ranking.best.cell and ranking.best.cell.std is not None)):
+def remark_on_best(ranking: Ranking) -> str:
+    """Whether an incomplete point is ahead of the best, and whether the best two can be told apart."""
+    if not (best := ranking.best):
         return ""
-    return shorten(noise_remark(ranking.plan, ranking.summary.contenders()) or "", 300)
+    plan, ranked = ranking.plan, ranking.summary.contenders()
+    has_noise = plan.search or (best.cell and best.cell.std is not None)
+    remarks = outdone_remark(plan, ranking.summary, ranked), noise_remark(plan, ranked) if has_noise else None
+    return " ".join(shorten(remark, 300) for remark in remarks if remark)

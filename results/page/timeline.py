@@ -10,7 +10,7 @@ from typing import NamedTuple
 from labq.model.outcome import Outcome
 from labq.model.states import State
 from labq.model.text import shorten, spell_seconds
-from results.page.charts import Axis, clock
+from results.page.charts import Axis, time_axis
 from results.view import RunView
 
 MAX_BARS = 1000  # with more, a lane shows how busy it was
@@ -40,6 +40,7 @@ class Bar(NamedTuple):
     height: float
     kind: str
     tip: str = ""
+    job: str = ""
 
 
 class Lane(NamedTuple):
@@ -65,7 +66,7 @@ def spans_of(view: RunView, now: float) -> list[Span]:
     for name, outcome in view.outcomes.items():
         if outcome.started and outcome.state is State.RUNNING:
             spans.append(Span(outcome.started, max(now, outcome.started), name, outcome))
-        elif outcome.started and outcome.seconds is not None:
+        elif outcome.started and outcome.seconds is not None and not outcome.reused_from:
             spans.append(Span(outcome.started, outcome.started + outcome.seconds, name, outcome))
     return sorted(spans, key=lambda span: span.start)
 
@@ -79,11 +80,17 @@ def places_of(outcome: Outcome) -> set[tuple[str, int]]:
     return {(host, card) for host in hosts for card in cards}
 
 
+def spell_place(outcome: Outcome) -> str:
+    """As `gpu1 GPU 0,1`, for each host of a group."""
+    shares = [(share.host, share.gpus) for share in outcome.shares or ()] or [(outcome.host or "", outcome.gpus)]
+    return ", ".join(f"{host} GPU {','.join(map(str, gpus))}" if gpus else host for host, gpus in shares)
+
+
 def timeline(spans: Sequence[Span]) -> Timeline | None:
     if not spans:
         return None
     spans, pauses = _without_pauses(spans)
-    axis = clock(max(span.end for span in spans), LEFT, RIGHT, 10)
+    axis = time_axis(max(span.end for span in spans), LEFT, RIGHT, 10)
     by_lane: dict[tuple[str, int], list[Span]] = {}
     for span in spans:
         for key in places_of(span.outcome):
@@ -103,7 +110,10 @@ def timeline(spans: Sequence[Span]) -> Timeline | None:
 
 
 def _without_pauses(spans: Sequence[Span]) -> tuple[list[Span], list[float]]:
-    """Times from the first start, less each wait that is longer than all the work: or a resume would leave slivers."""
+    """The spans in seconds since the first start, with each idle gap cut out that is longer than all the work.
+
+    Otherwise a resume after some days would shrink every bar to a sliver. Also returns where the cuts are.
+    """
     ends = list(accumulate((span.end for span in spans), max))
     gaps = [(span.start, span.start - end) for span, end in zip(spans[1:], ends, strict=False) if span.start > end]
     busy_s = ends[-1] - spans[0].start - sum(length for _, length in gaps)
@@ -131,7 +141,7 @@ def _bars(spans: Sequence[Span], axis: Axis, top: float) -> tuple[float, list[Ba
     for (start, end, job, outcome), row in zip(spans, rows, strict=True):
         x, tip = axis.place(start), f"{shorten(job, 60)}: {outcome.state}, {spell_seconds(end - start)}"
         width = round(max(1, axis.place(end) - x - 1), 1)
-        bars.append(Bar(x, top + row * pitch, width, pitch - 1, outcome.state.value, tip))
+        bars.append(Bar(x, top + row * pitch, width, pitch - 1, outcome.state.value, tip, job))
     return pitch * len(free_at), bars
 
 

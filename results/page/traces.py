@@ -1,67 +1,47 @@
-"""Following the numbers in a growing file, at a bounded cost in time and memory however long it gets."""
+"""Following the series of a job that may still run, at a bounded cost in time and memory."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
 
-from labq.reading.files import logged_in
-from labq.reading.logs import Tailer
-from labq.reading.patterns import Pattern
-from results.page.charts import is_drawable
+from labq.model.series import Series
+from labq.model.spec import Job
+from labq.reading.sources import FAULTS, Sources, metric_named, source_id, sources_of
+from labq.reading.stored import read_series, read_stored
+from results.view import RunView
 
-MAX_NAMES = 40
-MAX_SAMPLES = 240
-
-Sample = tuple[float, float]
-
-
-class Series:
-    """Every nth sample and the last. `n` doubles as more come."""
-
-    def __init__(self) -> None:
-        self.has_steps = False
-        self.count = 0.0  # of the numbers in the file; an estimate if parts of it were passed over
-        self._kept: list[Sample] = []
-        self._last: list[Sample] = []
-        self._seen, self._stride = 0, 1
-
-    def add(self, step: float | None, number: float, weight: float) -> None:
-        self.count += weight
-        if step is None:
-            step = self.samples[-1][0] if self.has_steps else round(self.count)
-        else:
-            self.has_steps = True
-        self._last = [(step, number)]
-        if self._seen % self._stride == 0:
-            self._kept.append(self._last.pop())
-            if len(self._kept) > MAX_SAMPLES:
-                self._kept, self._stride = self._kept[::2], self._stride * 2
-        self._seen += 1
-
-    @property
-    def samples(self) -> list[Sample]:
-        return self._kept + self._last
+_PATIENCE_S = 0.2  # with a regex, since other runs wait meanwhile
 
 
 class Trace:
-    """Of a file of `labq.log` calls or, with `patterns`, of a job's output."""
+    """Of a job's latest attempt. Each call reads about `budget_bytes` more of each file, and `limit` values are held.
 
-    def __init__(self, path: Path, patterns: Mapping[str, Pattern] | None = None) -> None:
-        self.series: dict[str, Series] = {}
-        self._tailer, self._patterns = Tailer(path), patterns
+    `too_slow` holds the sources that are given up. A run's jobs share it, so that a slow regex is tried once.
+    """
 
-    def catch_up(self, budget_bytes: int) -> None:
+    def __init__(self, view: RunView, job: Job, too_slow: set[str], limit: int) -> None:
+        self.stage, self.attempt = view.plan.stages[job.stage], view.result_dir(job).attempt(view.result(job).attempts)
+        folders = view.result_folders(job)
+        self._sources = Sources(
+            self.stage, self.attempt, folders, is_complete=False, limit=limit, patience_s=_PATIENCE_S
+        )
+        self._sources.too_slow = too_slow
+
+    def names(self, budget_bytes: int) -> list[str]:
+        """The declared metrics, then the other names that it has logged. With no budget, only those that are stored."""
+        names = [metric.name for metric in self.stage.metrics]
         with suppress(OSError):
-            for text, weight in self._tailer.sample_lines(budget_bytes):
-                for name, step, number in self._numbers_in(text):
-                    if name not in self.series and len(self.series) < MAX_NAMES:
-                        self.series[name] = Series()
-                    if name in self.series:
-                        self.series[name].add(step if is_drawable(step) else None, number, weight)
+            self._sources.budget_bytes = budget_bytes
+            logged = read_stored(self.attempt, only="").logged
+            names += self._sources.logged_at_hand() if logged is None and budget_bytes else logged or []
+        return list(dict.fromkeys(names))
 
-    def _numbers_in(self, text: str) -> Iterator[tuple[str, float | None, float]]:
-        if self._patterns is None:
-            return logged_in(text)
-        return ((name, None, number) for name, pattern in self._patterns.items() for number in pattern.numbers_in(text))
+    def series(self, name: str, budget_bytes: int) -> Series | None:
+        self._sources.budget_bytes = budget_bytes
+        for source in sources_of(metric_named(self.stage, name)):
+            with suppress(*FAULTS):
+                if series := read_series(self.attempt, source_id(source)):
+                    return series
+                if budget_bytes and (series := self._sources.reports(source).as_series()):
+                    return series
+        return None

@@ -1,1 +1,1 @@
-"""The consumer's side of a recording: a dataset's lists and its split (see docs/record.md). Private."""
+"""The consumer's side of a recording: a dataset's lists and its split (see docs/howto/record.md). Private."""

@@ -12,13 +12,13 @@ from labq.model.search import Dimension
 from labq.model.spec import Job, Plan
 from labq.model.states import State
 from labq.model.sweep import fingerprint
+from results.analysis.aggregate import Summary, as_loss
 from results.rundir import RunDir
 from results.search.library import has_optuna, load_optuna
 from results.search.pruning import read_rung_results
 from results.search.sampling import Observation, as_trial
 from results.search.space import Space
 from results.search.trials import Trial, trials_of
-from results.tables.aggregate import Summary, as_loss
 
 MIN_POINTS = 8  # for importances to mean anything
 
@@ -88,7 +88,7 @@ def _sort_keys(
 
 
 def _axes(trials: Sequence[Trial]) -> dict[str, Dimension]:
-    """A grid, as a space."""
-    names = trials[0].point if trials else ()
+    """A grid, as a space: of the parameters that all its points have."""
+    names = [name for name in trials[0].point if all(name in trial.point for trial in trials)] if trials else []
     columns = {name: {fingerprint(trial.point[name]): trial.point[name] for trial in trials} for name in names}
     return {name: Dimension("choice", values=list(column.values())) for name, column in columns.items()}

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import chain
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from labq.model.outcome import Outcome
@@ -14,17 +14,17 @@ from labq.model.paths import AttemptDir
 from labq.model.search import Pruning
 from labq.model.spec import Metric, Plan, Stage
 from labq.model.states import State
-from labq.reading.attempts import history_of, logged_series, output_of
-from labq.reading.files import logged_in
-from labq.reading.logs import Tailer
-from labq.reading.matching import TooSlow
-from labq.reading.patterns import Pattern
+from labq.reading.reductions import Irreducible, anchor_of, keep, keep_at
+from labq.reading.reports import Reports
+from labq.reading.sources import FAULTS, Sources, metric_named, source_id
+from labq.reading.stored import read_stored
+from results.analysis.aggregate import mean
 from results.rundir import RunDir
 from results.search.library import load_optuna
 from results.search.trials import Trial
-from results.tables.aggregate import mean
 
 FORMAT_VERSION = 1  # of .labq/rungs.jsonl, which keeps each `RungResult` for the next consumer
+_PATIENCE_S = 2.0  # with a regex, since all runs of the consumer wait meanwhile
 
 
 class RungResult(NamedTuple):
@@ -39,64 +39,55 @@ class RungResult(NamedTuple):
 
 
 class Curve:
-    """Follows a metric while an attempt writes it: through `labq.log`, or as matches of its pattern in the output."""
+    """Follows a metric while an attempt writes it."""
 
-    def __init__(self, stage: Stage, attempt: AttemptDir, metric: Metric, pruning: Pruning) -> None:
+    def __init__(
+        self, stage: Stage, attempt: AttemptDir, folders: Sequence[Path], metric: Metric, pruning: Pruning
+    ) -> None:
         self.attempt = attempt
-        self._stage, self._metric, self._pruning = stage, metric, pruning
-        self._pattern, self._key = Pattern.of(metric), metric.key or metric.name
-        self._is_too_slow = False  # its regex ran out of time, so the curve ends there and the point is not pruned
-        self._begin()
-
-    def _begin(self) -> None:
-        self.at_rungs: list[float] = []  # at each rung reached, the value that the metric's `keep` would have given
-        self._output = output_of(self.attempt)
-        self._tailer = Tailer(self.attempt.log, self._output.start) if self._pattern else Tailer(self.attempt.logged)
-        self._count, self._kept = 0, math.nan
+        self.at_rungs: list[float] = []  # at each rung reached, the value that the metric would have had
+        self._metric, self._anchor, self._pruning = metric, anchor_of(metric, stage.metrics), pruning
+        self._sources = Sources(stage, attempt, folders, is_complete=False, patience_s=_PATIENCE_S)
+        self._seen: list[tuple[int, bytes]] = []
 
     def catch_up(self) -> None:
-        if output_of(self.attempt) != self._output:  # a warm start was given up
-            self._begin()
-        keep = {"min": min, "max": max}.get(self._metric.keep)
-        for step, number in self._new_numbers():
-            self._count += 1
-            self._kept = keep(self._kept, number) if keep and not math.isnan(self._kept) else number
-            reached = self._count if step is None or self._pruning.counts_reports else step
-            self.at_rungs += [self._kept for rung in self._pruning.rungs[len(self.at_rungs) :] if rung <= reached]
+        """What cannot be read, or is too slow to, leaves the curve as it is. The job's end will tell of it."""
+        with suppress(*FAULTS):
+            both = [self._reports(each) for each in (self._metric, self._anchor) if each]
+            seen = [(each.count, each.values[-1:].tobytes()) for each in both]
+            if seen != self._seen:
+                self._seen, self.at_rungs = seen, []
+                with suppress(Irreducible):  # `at` waits for a value that is still to come
+                    self._reduce(both)
 
-    def _new_numbers(self) -> Iterator[tuple[float | None, float]]:
-        try:
-            for text in () if self._is_too_slow else self._tailer.new_lines():
-                numbers = self._numbers_in(text)
-                # Only with its first number can an attempt's steps show that it resumed.
-                yield from chain(self._earlier(numbers[0][0]) if numbers and not self._count else (), numbers)
-        except TooSlow:
-            self._is_too_slow = True
-        except OSError:
-            pass  # the next call goes on from the same place
+    def _reports(self, source: Metric) -> Reports:
+        key = source_id(source)
+        return read_stored(self.attempt, key).reports.get(key) or self._sources.reports(source)
 
-    def _numbers_in(self, text: str) -> list[tuple[float | None, float]]:
-        if self._pattern:
-            return [(None, number) for number in self._pattern.numbers_in(text)]
-        return [(step, number) for name, step, number in logged_in(text) if name == self._key]
+    def _reduce(self, both: list[Reports]) -> None:
+        for ends in zip(*map(self._ends, both), strict=False):
+            own, *others = (each.first(end) for each, end in zip(both, ends, strict=True))
+            kept = keep_at(own, others[0], self._anchor) if self._anchor else keep(own, self._metric)
+            self.at_rungs.append(kept.value)
 
-    def _earlier(self, first_step: float | None) -> Iterator[tuple[float | None, float]]:
-        """The numbers of the attempts that this one went on from."""
-        attempts = history_of(self._stage, self.attempt).certain[:-1]
-        if not self._pattern:
-            series = logged_series(attempts, self._key)
-            yield from ((step, n) for step, n in series if step is None or first_step is None or step < first_step)
-            return
-        for output in map(output_of, attempts):
-            for text in Tailer(output.path, output.start).new_lines():
-                yield from self._numbers_in(text)
+    def _ends(self, reports: Reports) -> list[int]:
+        """For each rung reached, how many of the values there were when the first came at or after it."""
+        steps = reports.steps if reports.steps and not self._pruning.counts_reports else reports.numbering()
+        has_gaps = bool(self._metric.step) and not self._pruning.counts_reports  # a value before the first step
+        if has_gaps and not reports.steps:
+            return []
+        ends: list[int] = []
+        rungs = [*self._pruning.rungs, math.nan]
+        for end, (step, place) in enumerate(zip(steps, reports.numbering(), strict=True), 1):
+            while rungs[len(ends)] <= (step if step == step or has_gaps else place):
+                ends.append(end)
+        return ends
 
 
 class Pruner:
     def __init__(self, run: RunDir, plan: Plan, pruning: Pruning) -> None:
         self._run, self._pruning, self._stage = run, pruning, plan.stages[pruning.stage]
-        declared = (metric for metric in self._stage.metrics if metric.name == pruning.metric)
-        self._metric = next(declared, Metric(pruning.metric))
+        self._metric = metric_named(self._stage, pruning.metric)
         self._curves: dict[str, dict[str, Curve]] = {}  # by point and job
         optuna = load_optuna()
         halving = optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=pruning.factor)
@@ -135,7 +126,8 @@ class Pruner:
             if job.dataset == jobs[0].dataset and outcome and outcome.state in (State.RUNNING, State.SUCCEEDED):
                 attempt = self._run.job(job.name).attempt(outcome.attempts)
                 if job.name not in curves or curves[job.name].attempt != attempt:
-                    curves[job.name] = Curve(self._stage, attempt, self._metric, self._pruning)
+                    folders = self._run.folders_of(job)
+                    curves[job.name] = Curve(self._stage, attempt, folders, self._metric, self._pruning)
                 curves[job.name].catch_up()
                 found.append(curves[job.name].at_rungs)
         return [mean(values) for values in zip(*found, strict=False)]

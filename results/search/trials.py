@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from labq.model.outcome import UNSTARTED, Outcome
 from labq.model.spec import Job, Plan
 from labq.model.states import State
+from results.analysis.aggregate import as_loss, summarize
 from results.search.space import Point, key_of
-from results.tables.aggregate import as_loss, summarize
 
 
 @dataclass

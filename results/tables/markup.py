@@ -13,6 +13,9 @@ from typing import Generic, TypeVar
 LATEX_COLUMNS = 4
 LATEX_ROWS = 40
 
+# The marks that may follow a number.
+DIFFERS, QUOTED, MIXED = "*", "†", "‡"
+
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$&]|(?<![^\W_])_|_(?![^\W_])")  # oxford_pets is no emphasis
 _LATEX = {
     **{char: f"\\{char}" for char in "#$%&_{}"},
@@ -30,6 +33,8 @@ _LATEX = {
     "\u2014": r"\textemdash{}",
     "\u2019": "'",
     "ß": r"\ss{}",
+    QUOTED: r"$\dagger$",
+    MIXED: r"$\ddagger$",
     **{
         char: f"\\{name}{{}}"
         for char, name in zip("æÆœŒøØłŁ", ("ae", "AE", "oe", "OE", "o", "O", "l", "L"), strict=True)
@@ -50,6 +55,8 @@ class Figure:
     numbers: list[str]  # the mean and its deviation, the mean alone, or nothing
     is_best: bool = False
     count: str = ""  # 2/3, if it is incomplete
+    marks: str = ""
+    is_text: bool = False  # a hyphen in it is no minus
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,7 @@ class Sheet(Generic[C]):
     rows: list[tuple[list[str], list[C]]]
     notes: Sequence[str] = ()
     ends_in_average: bool = False
+    is_one_piece: bool = False  # its columns were chosen, so LaTeX keeps them together
 
     def titles(self) -> list[str]:
         return [": ".join(filter(None, column)) for column in self.columns]
@@ -82,8 +90,10 @@ def escape_markdown(text: str) -> str:
 def _markdown_figure(figure: Figure | None) -> str:
     if figure is None:
         return ""
-    text = " ± ".join(figure.numbers) or "-"
-    return (f"**{text}**" if figure.is_best else text) + (f" ({figure.count})" if figure.count else "")
+    text = " ± ".join(map(escape_markdown, figure.numbers)) or "-"
+    # After a space, since `**1.0**†` would not be bold.
+    after = [escape_markdown(figure.marks), figure.count and f"({figure.count})"]
+    return " ".join(filter(None, [f"**{text}**" if figure.is_best else text, *after]))
 
 
 def as_latex(sheet: Sheet[Figure | None]) -> str:
@@ -129,7 +139,7 @@ def _column_pages(sheet: Sheet[Figure | None]) -> Iterator[list[int]]:
     page: list[int] = []
     for _, group in groupby(range(len(sheet.columns)), lambda index: sheet.columns[index][0]):
         indexes = list(group)
-        if page and len(page) + len(indexes) > limit:
+        if page and not sheet.is_one_piece and len(page) + len(indexes) > limit:
             yield page
             page = []
         page += indexes
@@ -137,7 +147,9 @@ def _column_pages(sheet: Sheet[Figure | None]) -> Iterator[list[int]]:
 
 
 def _tabular(sheet: Sheet[Figure | None], columns: Sequence[int], rows: range) -> str:
-    lines = [f"\\begin{{tabular}}{{{'l' * len(sheet.stub)}{'r' * len(columns)}}}", r"\toprule"]
+    gaps = [_gap_after([sheet.rows[row][1][index] for row in rows]) for index in columns[:-1]]
+    layout = "l" * len(sheet.stub) + "".join(f"r{gap}" for gap in [*gaps, ""][: len(columns)])
+    lines = [f"\\begin{{tabular}}{{{layout}}}", r"\toprule"]
     points = [(point, len(list(group))) for point, group in groupby(sheet.columns[index][0] for index in columns)]
     if any(point for point, _ in points):
         spans = [f"\\multicolumn{{{width}}}{{c}}{{{escape_latex(point)}}}" for point, width in points]
@@ -157,6 +169,12 @@ def _tabular(sheet: Sheet[Figure | None], columns: Sequence[int], rows: range) -
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
 
 
+def _gap_after(column: Sequence[Figure | None]) -> str:
+    """Room for its marks, which have no width of their own."""
+    most = max((len(each.marks) for each in column if each and not each.count), default=0)
+    return f"@{{\\hspace{{2\\tabcolsep}}\\hspace{{{0.4 * most:g}em}}}}" if most else ""
+
+
 def _latex_row(cells: Sequence[str]) -> str:
     return " & ".join(cells) + r" \\"
 
@@ -164,5 +182,17 @@ def _latex_row(cells: Sequence[str]) -> str:
 def _latex_figure(figure: Figure | None) -> str:
     if figure is None:
         return ""
-    text = r" $\pm$ ".join(number.replace("-", "$-$") for number in figure.numbers) or "--"
-    return (f"\\textbf{{{text}}}" if figure.is_best else text) + (f" ({figure.count})" if figure.count else "")
+    text = escape_latex(figure.numbers[0]) if figure.is_text else latex_numbers(figure.numbers) or "--"
+    marks = "".join(_LATEX[mark].strip("$") for mark in figure.marks)
+    # With no width where it ends the cell, so that the digits of a column stay in line.
+    raised = marks and (f"$^{{{marks}}}$" if figure.count else f"\\rlap{{$^{{{marks}}}$}}")
+    return (f"\\textbf{{{text}}}" if figure.is_best else text) + raised + (figure.count and f" ({figure.count})")
+
+
+def latex_numbers(numbers: Sequence[str]) -> str:
+    """A mean with its spread, as `NumberStyle` spells them."""
+    return r" $\pm$ ".join(escape_latex(number).replace("-", "$-$") for number in numbers)
+
+
+MARKUPS = {"markdown": as_markdown, "latex": as_latex}
+FORMATS = ("markdown", "csv", "latex")

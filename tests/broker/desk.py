@@ -8,7 +8,7 @@ from broker.hosts import Daemon
 from broker.records import RunEntry, Ticket
 from labq.model.attempt import AttemptResult, Secrets, Verdict
 from labq.model.outcome import Outcome
-from labq.model.spec import Job, Plan, Policy, Stage
+from labq.model.spec import Job, Plan, Policy, Resources, Stage
 from labq.model.states import State
 
 WINDOW = 4  # as in broker/lua/turns.lua
@@ -24,16 +24,17 @@ def numbered(count):
 
 
 class Desk:
-    def __init__(self, ledger, jobs, *, run="r1", seal=True, **policy):
-        self.ledger, self.run, self.jobs = ledger, run, jobs
+    def __init__(self, ledger, jobs, *, run="r1", seal=True, owner="me", gpus=None, **policy):
+        self.ledger, self.run, self.jobs, self.owner, self.gpus = ledger, run, jobs, owner, gpus
         self.open(**policy)
         self.put(jobs)
         if seal:
             ledger.seal(run)
 
     def open(self, **policy):
-        plan = Plan("p", "/src", "python", {name: Stage(name) for name in ("main", "test")}, policy=Policy(**policy))
-        self.entry = RunEntry(self.run, "me", Path("/runs/1-p"), plan, "digest", Secrets({"TOKEN": "hush"}))
+        stages = {name: Stage(name, resources=Resources(gpus=self.gpus)) for name in ("main", "test")}
+        plan = Plan("p", "/src", "python", stages, policy=Policy(**policy))
+        self.entry = RunEntry(self.run, self.owner, Path("/runs/1-p"), plan, "digest", Secrets({"TOKEN": "hush"}))
         self.generation = self.entry.generation
         self.ledger.open(self.entry)
 

@@ -21,7 +21,7 @@ from labq.model.outcome import Cause, CauseCode, GpuUse, Outcome, Share
 from labq.model.spec import Resources
 from labq.model.states import State
 from tests.broker.desk import CONSUMER, WINDOW, Desk, job
-from tests.broker.model import MAX_LOST, RETRIES, Model
+from tests.broker.model import MAX_LOST, RETRIES, SSH_NAMES, Model
 
 EXAMPLES = int(os.environ.get("LEDGER_EXAMPLES", 50))
 JOBS = [
@@ -32,7 +32,7 @@ JOBS = [
     job("both", "test", after="after-a", behind="b"),
     *map(job, "cde"),
 ]
-POLICY = {"retries": RETRIES, "max_lost": MAX_LOST}
+POLICY = {"retries": RETRIES, "max_lost": MAX_LOST, "host_timeout_s": 1e6}
 WORKERS = ["w0", "w1", "w2", "w3"]
 
 workers = st.sampled_from(WORKERS)
@@ -96,12 +96,17 @@ class Machine(RuleBasedStateMachine):
         ticket, is_repeat = delivery.ticket, model.current(delivery.ticket)
         has_crew = all((call := model.call_of(each, ticket)) and call.has_offer for each in delivery.crew)
         is_due, spec = has_crew and self.is_awaited(ticket), None
+        hosts = {each: SSH_NAMES[each] for each in (delivery.worker, *delivery.crew) if each in SSH_NAMES}
         with suppress(Replanned):
-            spec = self.ledger.claim(ticket, delivery.worker, self.desk.generation, Outcome(), delivery.crew)
+            spec = self.ledger.claim(
+                ticket, delivery.worker, self.desk.generation, Outcome(), delivery.crew, None, hosts
+            )
+        model.hear(ticket, delivery.worker)
         assert spec == (model.specs[ticket.job] if is_due or is_repeat else None)
         if delivery.crew and has_crew and not is_repeat:
             model.disband(ticket)
         if is_due:
+            assert model.room
             model.claim(ticket, delivery.worker, delivery.crew)
             self.claimed.append(delivery)
 
@@ -114,6 +119,8 @@ class Machine(RuleBasedStateMachine):
     def finish(self, number, verdict):
         ticket = self.pick(number, self.claimed).ticket
         state = self.desk.finish(ticket, verdict, metrics={"by": ticket.attempt})
+        if verdict in (Verdict.SUCCEEDED, Verdict.FAILED):
+            self.model.reinstate(ticket)
         if self.model.current(ticket):
             assert state
             self.model.end_attempt(ticket.job, verdict.value)
@@ -125,24 +132,57 @@ class Machine(RuleBasedStateMachine):
         if self.model.current(ticket):
             self.model.crowd_out(ticket.job, sharers)
 
+    @rule(number=picks)
+    def vacate(self, number):
+        self.ledger.vacate(ticket := self.pick(number, self.claimed).ticket)
+        if entry := self.model.current(ticket):
+            entry.has_vacated = True
+
     @rule(silent=st.sets(workers, max_size=2))
     def let_a_lease_pass(self, silent):
         """Bring every deadline near, let the other workers renew theirs, and move time past the rest."""
         redis, lease_s = self.ledger.redis, self.ledger.lease_s
-        for member in redis.zrange("labq:leases", 0, -1):
-            redis.zadd("labq:leases", {member: time.time() + lease_s / 4})
+        soon = time.time() + lease_s / 4
+        for key in ("labq:leases", "labq:daemons"):
+            for member in redis.zrange(key, 0, -1):
+                redis.zadd(key, {member: soon})
         for worker in sorted(set(WORKERS) - silent):
             self.beat(worker)
         for member in redis.zrange("labq:leases", 0, -1):
             redis.zincrby("labq:leases", -lease_s / 2, member)
         self.ledger.tick(CONSUMER)
         for name, entry in self.model.jobs.items():
-            if entry.state == "running" and entry.lease_holders & silent:
-                self.model.end_attempt(name, "lost")
+            for worker in sorted(entry.lease_holders & silent, key=lambda each: (each != entry.leader, each)):
+                if entry.state == "running":
+                    self.model.miss_lease(name, worker)
+        for member in redis.zrange("labq:leases", 0, -1):  # no look at a silent job comes between two steps
+            redis.zadd("labq:leases", {member: soon})
+
+    @rule(worker=st.sampled_from(sorted(SSH_NAMES)), starts=st.booleans(), times_out=st.booleans())
+    def lose_the_link(self, worker, starts, times_out):
+        if starts:
+            self.start(worker)
+        self.let_a_lease_pass({worker})
+        if times_out:
+            self.ledger.redis.incrbyfloat("labq:absence", -2 * POLICY["host_timeout_s"])
+            for entry in self.model.running:
+                entry.silent = dict.fromkeys(entry.silent, True)
+            self.let_a_lease_pass({worker})
+
+    @rule(worker=st.sampled_from(sorted(SSH_NAMES)))
+    def forget_host(self, worker):
+        self.ledger.forget_host(SSH_NAMES[worker])
+        for name, entry in self.model.jobs.items():
+            if entry.state == "running" and worker in (entry.leader, *entry.members):
+                self.model.give_up(name, "stopped")
 
     def beat(self, worker):
         tickets = [each.ticket for each in self.claimed if worker in (each.worker, *each.crew)]
-        tick = self.ledger.tick(Host(worker, worker, ["gpu"], 1, 1), tickets)
+        tick = self.ledger.tick(Host(worker, worker, ["gpu"], 1, 1, ssh_name=SSH_NAMES.get(worker)), tickets)
+        for ticket in tickets:
+            if self.model.room and not self.model.is_cancelled:
+                self.model.reinstate(ticket)
+            self.model.hear(ticket, worker)
         assert tick.orders == {ticket.token: self.model.order(ticket) for ticket in tickets}
         assert tick.runs["r1"].crowded == self.model.crowded
         call = self.model.calls.get(worker)
@@ -179,6 +219,8 @@ class Machine(RuleBasedStateMachine):
             is_member = (entry := self.model.current(delivery.ticket)) and worker in entry.members
             if (call := self.model.call_of(worker, delivery.ticket)) and not is_member:
                 call.has_offer = has_booked
+            if is_member:
+                self.model.hear(delivery.ticket, worker)
             offer = Share(worker, 1, []) if has_booked else None
             assert self.group(delivery, worker).answer(offer) == bool(call or is_member)
 
@@ -204,6 +246,7 @@ class Machine(RuleBasedStateMachine):
             progress = self.group(delivery, worker).confer(halt=halt, report=[])
             if entry := self.model.current(delivery.ticket):
                 entry.members[worker], entry.halted = True, entry.halted or (worker if halt else None)
+                self.model.hear(delivery.ticket, worker)
                 assert progress.halted == entry.halted
                 assert {name: report is not None for name, report in progress.reports.items()} == entry.members
             else:
@@ -224,6 +267,27 @@ class Machine(RuleBasedStateMachine):
         else:
             self.ledger.cancel_run("r1", "asked")
             self.model.cancel_run()
+
+    @rule(now=st.booleans(), goes_on=st.booleans())
+    def pause(self, now, goes_on):
+        assert self.ledger.pause("r1", "ada", now=now) == self.model.is_live
+        if self.model.is_live:
+            self.model.pause(now)
+        self.beat("w0")
+        if goes_on:
+            self.agrees_with_the_model()
+            self.unpause()
+
+    @rule()
+    def unpause(self):
+        assert self.ledger.unpause("r1", "ada") == (self.model.is_live and self.model.is_paused)
+        self.model.is_paused = False
+
+    @rule(limit=st.sampled_from([None, 1, 2, 3]))
+    def set_limit(self, limit):
+        assert self.ledger.limit("r1", "ada", limit) == self.model.is_live
+        if self.model.is_live:
+            self.model.limit = limit
 
     @rule(spec=st.sampled_from(JOBS))
     def prune(self, spec):
@@ -251,12 +315,19 @@ class Machine(RuleBasedStateMachine):
             ready = {spec.name for spec in JOBS if spec.stage == stage and not jobs[spec.name].needs}
             ready = {name for name in ready if jobs[name].state == "pending"}
             queued = {name for name, each in records.items() if (each["state"], each["stage"]) == ("queued", stage)}
-            assert queued <= ready and len(queued) == min(WINDOW, len(ready))
+            assert queued <= ready and len(queued) == min(WINDOW, len(ready), self.model.room)
+            for name in ready - queued:  # a group whose message was recalled begins anew
+                jobs[name].since = None
+        assert set(self.ledger.silences("r1")) == {name for name, entry in jobs.items() if entry.silent}
+        held = sum(person.cards for person in self.ledger.people())
+        assert held == sum(not entry.has_vacated for entry in self.model.running)
         calls = {worker: json.loads(text)["token"] for worker, text in self.ledger.redis.hgetall("labq:calls").items()}
         assert calls == {worker: call.ticket.token for worker, call in self.model.calls.items()}
 
     def teardown(self):
         """Every worker dies. One resume then runs all that is neither done nor pruned, and no key stays."""
+        for name in SSH_NAMES.values():
+            self.ledger.forget_host(name)
         for _ in range(2):
             self.desk.lapse()
         kept = {name: outcome for name, outcome in self.desk.outcomes.items() if outcome.state is State.SUCCEEDED}
@@ -268,7 +339,7 @@ class Machine(RuleBasedStateMachine):
         assert sorted([*kept, *pruned, *ran]) == sorted(spec.name for spec in JOBS)
         assert self.ledger.mark_finished("r1", self.desk.generation) and self.ledger.close("r1", self.desk.generation)
         redis = self.ledger.redis
-        assert not redis.exists("labq:leases", "labq:runs", "gpu:3")
+        assert not redis.exists("labq:leases", "labq:runs", "gpu:3") and not redis.keys("labq:line*")
         assert all(redis.ttl(key) > 0 for key in redis.keys("labq:run:*"))
 
 
@@ -295,6 +366,7 @@ def test_whatever_happens_in_whatever_order_the_ledger_does_as_its_model(ledger)
         pytest.param("job.attempts == a.attempt and job.token == a.token", id="of the attempt that reports"),
         pytest.param("job.attempts + 1 == a.attempt", id="of the attempt that claims"),
         pytest.param("other.since <= job.since", id="of a group's seniority"),
+        pytest.param("hub_time() - since >= timeout_s", id="of how long a host was silent"),
     ],
 )
 def test_the_machine_catches_a_ledger_without_the_check(ledger, monkeypatch, check):

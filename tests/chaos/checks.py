@@ -25,13 +25,14 @@ class Rank:
     size: int
     times: list = field(default_factory=list)  # of its lines in the log
     how: str | None = None  # it ended, if it did so by itself
+    input_by: int | None = None  # the attempt whose output it was given, or 0 if that was not whole
 
 
 class History:
     def __init__(self, cluster):
-        self.jobs = defaultdict(lambda: defaultdict(dict))  # directory -> attempt -> rank -> Rank
-        self.doubles = []
-        path = cluster.root / "jobs.jsonl"
+        self.jobs = defaultdict(lambda: defaultdict(dict))  # run/job -> attempt -> rank -> Rank
+        self.doubles, self.owner = [], cluster.env["LABQ_USER"]
+        path = cluster.witness / "jobs.jsonl"
         for line in map(json.loads, path.read_text().splitlines() if path.exists() else []):
             ranks = self.jobs[line["job"]][line["attempt"]]
             if line["event"] == "start":
@@ -40,16 +41,17 @@ class History:
                 ranks[line["rank"]] = Rank(line["worker"], line["cards"], line["size"])
             ranks[line["rank"]].times.append(line["at"])
             ranks[line["rank"]].how = line.get("how", ranks[line["rank"]].how)
+            ranks[line["rank"]].input_by = line.get("by", ranks[line["rank"]].input_by)
 
     def of(self, run):
-        return {Path(job).name: attempts for job, attempts in self.jobs.items() if Path(job).parents[1] == run.dir}
+        return {Path(job).name: attempts for job, attempts in self.jobs.items() if job.startswith(f"{run.name}/")}
 
 
 def _began(ranks):
     return min(rank.times[0] for rank in ranks.values())
 
 
-def _is_whole(ranks):
+def is_whole(ranks):
     return bool(ranks) and all(rank.size == len(ranks) for rank in ranks.values())
 
 
@@ -72,8 +74,8 @@ def every_job_ends_as_it_deserves(run, jobs, hits):
             yield line
 
 
-def no_healthy_job_starts_twice(run, jobs, hits):
-    """An attempt has a successor only if it failed, or a fault hit it that may rightly cost an attempt."""
+def replaced_attempts(run, jobs, hits):
+    """Each that has a successor and did not fail: its job, its number, and the hits that may have cost it."""
     for name, attempts in jobs.items():
         for number in range(1, max(attempts)):
             ranks = attempts.get(number, {})
@@ -81,15 +83,20 @@ def no_healthy_job_starts_twice(run, jobs, hits):
                 continue
             since = max((_began(each) for n, each in attempts.items() if n <= number), default=0) - LEASE_S
             until = min(_began(each) for n, each in attempts.items() if n > number)
-            if _is_whole(ranks) and not any(rank.how for rank in ranks.values()):  # a later fault did not stop it
+            if is_whole(ranks) and not any(rank.how for rank in ranks.values()):  # a later fault did not stop it
                 until = min(until, max(rank.times[-1] for rank in ranks.values()) + LEASE_S / 2)
             # An attempt that was hit before all its ranks had started does not say where it was.
-            workers = tuple(rank.worker + "$" for rank in ranks.values()) if _is_whole(ranks) else ("worker",)
-            targets = ("$", f"{run.dir}$", f"{run.dir}/jobs/{name}$", *workers)
-            if not any(
-                f"{hit.target}$".startswith(targets) and hit.began < until and hit.ended > since for hit in hits
-            ):
-                yield f"{name}: attempt {number} was healthy, and another was started"
+            workers = tuple(rank.worker + "$" for rank in ranks.values()) if is_whole(ranks) else ("worker",)
+            targets = ("$", f"{run.name}$", f"{run.name}/{name}$", *workers)
+            near = [hit for hit in hits if hit.began < until and hit.ended > since]
+            yield name, number, [hit for hit in near if f"{hit.target}$".startswith(targets)]
+
+
+def no_healthy_job_starts_twice(run, jobs, hits):
+    """An attempt has a successor only if it failed, or a fault hit it that may rightly cost an attempt."""
+    for name, number, excuses in replaced_attempts(run, jobs, hits):
+        if not excuses:
+            yield f"{name}: attempt {number} was healthy, and another was started"
 
 
 def only_the_last_attempt_counts(run, jobs, hits):
@@ -100,16 +107,23 @@ def only_the_last_attempt_counts(run, jobs, hits):
             by = next((float(row[column]) for column in row if column.endswith("by") and row[column]), last)
             if not int(row["attempts"]) == by == last:
                 yield f"{row['job']}: attempt {last} was the last, and the table has {row['attempts']} and {by:g}"
-            elif not (_is_whole(attempts.get(last)) and all(rank.how == "well" for rank in attempts[last].values())):
+            elif not (is_whole(attempts.get(last)) and all(rank.how == "well" for rank in attempts[last].values())):
                 yield f"{row['job']} succeeded, though not all ranks of attempt {last} did"
 
 
 def a_replaced_attempt_stops(run, jobs, hits):
+    """A host that is silent cannot be told."""
+
+    def could_know(rank, at):
+        return not any(hit.target == rank.worker and hit.silent_since < at < hit.ended for hit in silences)
+
+    silences = [hit for hit in hits if hit.silent_since]
     for name, attempts in jobs.items():
         for old, new in combinations(sorted(attempts), 2):
             taken_over = _began(attempts[new])
             # Lines are counted, since time spent frozen does no harm. A stubborn job has two processes that write.
-            lines = max(sum(at > taken_over for at in rank.times) for rank in attempts[old].values())
+            known = ([at for at in rank.times if could_know(rank, at)] for rank in attempts[old].values())
+            lines = max(sum(at > taken_over for at in times) for times in known)
             if (seconds := lines * BEAT_S / (2 if "stubborn" in name else 1)) > OVERLAP_S:
                 yield f"{name}: attempt {old} ran for {seconds:.1f} s after attempt {new} had started"
 
@@ -143,17 +157,20 @@ def a_dataset_has_each_frame_once(run, jobs, hits):
             yield "its lists do not have each key once"
 
 
-def no_card_has_two_jobs(history):
+def no_card_has_two_jobs(histories):
+    """Whoever's they are, and also if a host's worker was replaced between them."""
     spans = defaultdict(list)
-    for job, attempts in history.jobs.items():
-        for number, ranks in attempts.items():
-            for rank in ranks.values():
-                for card in rank.cards:
-                    spans[rank.worker, card].append((rank.times[0], rank.times[-1], f"{job} attempt {number}"))
-    for (worker, card), found in spans.items():
+    for history in histories:
+        for job, attempts in history.jobs.items():
+            for number, ranks in attempts.items():
+                for rank in ranks.values():
+                    host, what = rank.worker.partition(".")[0], f"{history.owner}'s {job} attempt {number}"
+                    for card in rank.cards:
+                        spans[host, card].append((rank.times[0], rank.times[-1], what))
+    for (host, card), found in spans.items():
         for first, second in combinations(sorted(found), 2):
             if second[0] < first[1] and first[2] != second[2]:
-                yield f"{first[2]} and {second[2]} were on {card} of {worker} at once"
+                yield f"{first[2]} and {second[2]} were on {card} of {host} at once"
 
 
 _OF_A_RUN = (
@@ -167,12 +184,11 @@ _OF_A_RUN = (
 )
 
 
-def violations(history, runs, hits):
+def violations(history, runs, hits, more=()):
     yield from history.doubles
-    yield from no_card_has_two_jobs(history)
     for run in runs:
         jobs = history.of(run)
-        for check in _OF_A_RUN:
+        for check in (*_OF_A_RUN, *more):
             try:
                 yield from (f"{run.name}: {violation}" for violation in check(run, jobs, hits))
             except (OSError, ValueError) as error:

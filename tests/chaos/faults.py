@@ -18,18 +18,19 @@ from tests.waiting import wait_until
 
 _LOOK_S = 2.0  # for a victim
 _SUCCESSOR_S = 7.0  # with a lease, longer than a socket's timeout
+_AHEAD = 12  # faults that may wait for their victims to be free
 _SETTLE_S = 1.0  # for every daemon to be heard again, so that two harmless faults do not add up to a lease
 
 
-def _signal(processes, number):
+def send(processes, number):
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.send_signal(number)
 
 
-def _look_for(find):
+def look_for(find, seconds=_LOOK_S):
     with suppress(AssertionError):
-        return wait_until(find, timeout=_LOOK_S)
+        return wait_until(find, timeout=seconds)
 
 
 class Fault:
@@ -44,10 +45,10 @@ class Fault:
     def any_time(self):
         return self.rng.choice([self.moment(), self.moment(), self.rng.uniform(LEASE_S, 2 * LEASE_S)])
 
-    def outlast_lease(self):
+    def outlast_lease(self, lease_s=LEASE_S):
         """Return at the worst moment: when another attempt at one of the worker's jobs has just begun."""
-        successors = [Path(job, "attempts", str(attempt + 1)) for _, job, attempt in self.runners()]
-        time.sleep(LEASE_S)
+        successors = [self.cluster.job_dir(job) / f"attempts/{attempt + 1}" for _, job, attempt in self.runners()]
+        time.sleep(lease_s)
         with suppress(AssertionError):
             wait_until(lambda: any(map(Path.exists, successors)), timeout=_SUCCESSOR_S if successors else 1)
 
@@ -64,9 +65,9 @@ class Fault:
             self.outlast_lease()
 
     def freeze(self, processes, seconds=None):
-        _signal(processes, signal.SIGSTOP)
+        send(processes, signal.SIGSTOP)
         self.pass_time(seconds)
-        _signal(processes, signal.SIGCONT)
+        send(processes, signal.SIGCONT)
         return True
 
     def replace_worker(self):
@@ -76,7 +77,7 @@ class Fault:
         return True
 
     def runners(self):
-        """The runner, the job's directory and the attempt, for each of the worker's jobs."""
+        """The runner, the job and the attempt, for each of the worker's jobs."""
         found = []
         for start in self.cluster.latest_starts():
             with suppress(psutil.Error):
@@ -85,10 +86,10 @@ class Fault:
         return found
 
     def find_runner(self):
-        return (_look_for(self.runners) or [(None, None, None)])[0][:2]
+        return (look_for(self.runners) or [(None, None, None)])[0][:2]
 
     def find_run(self, suits=lambda run: True):
-        runs = _look_for(lambda: [run for run in self.users.live() if suits(run)])
+        runs = look_for(lambda: [run for run in self.users.live() if suits(run)])
         return runs and self.rng.choice(runs)
 
     # Workers
@@ -100,14 +101,14 @@ class Fault:
 
     def kill_host(self):
         with self.hitting(self.node.name):
-            _signal(self.node.freeze_all(), signal.SIGKILL)
+            send(self.node.freeze_all(), signal.SIGKILL)
         return self.replace_worker()
 
     def shut_down_host(self):
         with self.hitting(self.node.name):
             processes = self.node.freeze_all()
-            _signal(processes, signal.SIGTERM)
-            _signal(processes, signal.SIGCONT)
+            send(processes, signal.SIGTERM)
+            send(processes, signal.SIGCONT)
         return self.replace_worker()
 
     def drain_worker(self):
@@ -168,7 +169,7 @@ class Fault:
     # Consumers
 
     def kill_consumer(self):
-        _signal(self.cluster.consumers(), signal.SIGKILL)
+        send(self.cluster.consumers(), signal.SIGKILL)
         self.cluster.consumer.wait()
         time.sleep(self.any_time())
         self.cluster.keep_consumer()
@@ -201,7 +202,7 @@ class Fault:
     def cancel_run(self):
         if not (run := self.find_run(lambda run: run.is_accepted and self._is_live(run))):
             return False
-        with run.lock, self.hitting(str(run.dir)):
+        with run.lock, self.hitting(run.name):
             run.needs_resume = True
             command = self.cluster.spawn("labq", "cancel", run.dir)
             if is_cancelled := command.wait(PATIENCE_S) == 0 and "Cancelled" in command.log.read_text():
@@ -243,41 +244,55 @@ _NEEDS = {
     ("producer",): "kill_producer kill_producer_while_submitting freeze_producer cancel_run resume_twice",
     ("redis",): "kill_redis freeze_redis",
 }
-KINDS = {kind: needs for needs, kinds in _NEEDS.items() for kind in kinds.split()}
 
 
-def inflict(cluster, users, seed, count, only=()):
+def deck_of(needs):
+    return {kind: each for each, kinds in needs.items() for kind in kinds.split()}
+
+
+KINDS = deck_of(_NEEDS)
+
+
+def inflict(cluster, users, make_fault, needs_of, seed, count, only=()):
     """Deal faults from a shuffled deck until `count` have found a victim. Returns them by kind.
 
     They overlap, unless `only` names the kinds to use.
     """
-    kinds = list(only or KINDS)
-    rng, deck, landed, running = random.Random(seed), [], [], {}
+    kinds = list(only or needs_of)
+    rng, deck, landed, running, threads = random.Random(seed), [], [], {}, []
+    waiting, dealt = threading.Semaphore(_AHEAD), Counter()
 
-    def strike(kind, fault):
+    def strike(kind, fault, earlier):
+        for thread in earlier:
+            thread.join()
+        waiting.release()
+        if cluster.violations:
+            return
         if fault.node:
+            fault.node.check()
             fault.find_runner()  # a busy worker has more to lose
         began = time.time()
         if getattr(fault, kind)():
             landed.append(kind)
             with open(cluster.root / "faults.txt", "a") as log:
                 print(f"{began:.2f} {time.time():.2f} {kind} {fault.node.number if fault.node else ''}", file=log)
-        if "redis" in KINDS[kind]:
+        if "redis" in needs_of[kind]:
             time.sleep(_SETTLE_S)
 
     while len(landed) < count and not cluster.violations:
-        if len(landed) + sum(map(threading.Thread.is_alive, set(running.values()))) >= count:
+        if len(landed) + sum(map(threading.Thread.is_alive, threads)) >= count:
             time.sleep(0.05)
             continue
         deck = deck or rng.sample(kinds, len(kinds))
-        needs = KINDS[kind := deck.pop()]
-        node = rng.choice(cluster.nodes[needs[0] == "mortal worker" :]) if "worker" in needs[0] else None
+        needs = needs_of[kind := deck.pop()]
+        able = cluster.nodes[needs[0] == "mortal worker" :] if "worker" in needs[0] else [None]
+        dealt[node := min(able, key=lambda node: dealt[node] + 2 * rng.random())] += 1  # so that none has a long queue
         needs = [node if "worker" in need else need for need in needs]
-        for need in running if only else running.keys() & needs:
-            running[need].join()
-        assert not node or node.process.poll() is None, f"{node.name} exited unasked; see {node.process.log}"
-        running |= dict.fromkeys(needs, cluster.thread(strike, kind, Fault(cluster, users, node, rng.random())))
+        earlier = [running[need] for need in (running if only else running.keys() & needs)]
+        waiting.acquire()
+        threads.append(cluster.thread(strike, kind, make_fault(cluster, users, node, rng.random()), earlier))
+        running |= dict.fromkeys(needs, threads[-1])
         time.sleep(rng.uniform(0.05, 0.5))
-    for thread in running.values():
+    for thread in threads:
         thread.join()
     return Counter(landed)

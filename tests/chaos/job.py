@@ -7,11 +7,14 @@ python job.py NATURE, where NATURE is one of these words and a number:
     stubborn  leaves behind a detached grandchild that ignores SIGTERM
     flaky     fails once, and so needs the only retry that it has
     hopeless  always fails
+    bulky     has a large output, where hosts share no disk
     probe     waits until every card of the cluster has such a job
 
-Two ranks of a group hold a connection, and each fails if the other goes away, as torch's would.
+Two ranks of a group hold a connection, and each fails if the other goes away, as torch's would. Where hosts share
+no disk, each attempt also replaces the outputs of the one before with its own.
 """
 
+import hashlib
 import json
 import os
 import select
@@ -21,6 +24,7 @@ import sys
 import time
 
 BEAT_S = 0.1
+MODEL = "model.bin"
 
 
 def note(event, **more):
@@ -28,7 +32,7 @@ def note(event, **more):
     line = {
         "event": event,
         "at": time.time(),
-        "job": env["LABQ_JOB_DIR"],
+        "job": f"{env['CHAOS_RUN']}/{os.path.basename(env['LABQ_JOB_DIR'])}",
         "attempt": int(env["LABQ_ATTEMPT"]),
         "rank": int(env.get("RANK", 0)),
         **more,
@@ -63,6 +67,29 @@ def leave_grandchild():
             beat()
 
 
+def model(job, attempt):
+    """Its first line says whose it is."""
+    head = f"{job} {attempt}\n".encode()
+    return head + hashlib.sha256(head).digest() * (250_000 if "bulky" in job else 1000)
+
+
+def write_outputs(attempt):
+    out = os.environ["LABQ_OUT"]
+    for name in os.listdir(out):
+        if name.startswith("by-"):
+            os.unlink(f"{out}/{name}")
+    open(f"{out}/by-{attempt}", "w").close()
+    with open(f"{out}/{MODEL}", "wb") as file:
+        file.write(model(os.path.basename(os.environ["LABQ_JOB_DIR"]), attempt))
+
+
+def read_input(folder):
+    with open(f"{folder}/{MODEL}", "rb") as file:
+        job, attempt = file.readline().decode().split()
+        file.seek(0)
+        note("input", by=int(attempt) if file.read() == model(job, attempt) else 0)
+
+
 def meet():
     address = (os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
     if os.environ["RANK"] == "0":
@@ -87,6 +114,9 @@ def hear(peer):
 def main(nature, number):
     home, attempt = os.environ["CHAOS_DIR"], int(os.environ["LABQ_ATTEMPT"])
     begin()
+    has_outputs = "CHAOS_OUTPUTS" in os.environ and os.environ.get("RANK", "0") == "0"
+    if has_outputs and sys.argv[3:]:
+        read_input(sys.argv[3])
     if nature == "stubborn":
         leave_grandchild()
     if nature == "probe":
@@ -95,12 +125,14 @@ def main(nature, number):
             beat()
     peer = meet() if os.environ.get("WORLD_SIZE") == "2" else None
     beats = 2 + number % 7 + (15 if attempt > 1 else 0)  # a successor is still there when a stale attempt reports
-    for _ in range(100 if nature == "long" and attempt <= 2 else beats):
+    for _ in range(int(os.environ["CHAOS_LONG_BEATS"]) if nature == "long" and attempt <= 2 else beats):
         if os.path.exists(f"{home}/calm"):
             break
         beat()
         if peer:
             hear(peer)
+    if has_outputs:
+        write_outputs(attempt)
     mark = os.path.join(os.environ["LABQ_OUT"], "failed")
     if nature == "hopeless" or (nature == "flaky" and os.environ.get("RANK") != "0" and not os.path.exists(mark)):
         open(mark, "w").close()
@@ -114,12 +146,14 @@ def main(nature, number):
 
 
 def frames(seed, n_frames):
-    is_job = "CHAOS_WORKER" in os.environ  # the producer tries it too
+    is_job = "LABQ_ATTEMPT" in os.environ  # the producer tries it too
     if is_job:
         begin()
     for index in range(n_frames):
         if is_job:
             beat()
+        if is_job and index == n_frames - 1:  # the recorder does not come back after the last frame
+            note("end", how="well")
         yield {"seed": seed, "index": index}
 
 

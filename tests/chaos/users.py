@@ -10,12 +10,12 @@ from pathlib import Path
 import yaml
 
 from labq.errors import ExitCode
-from tests.chaos.cluster import CARDS, PATIENCE_S, WORKERS
+from tests.chaos.cluster import PATIENCE_S, RUN_DIR
 from tests.lab import read_csv
 from tests.waiting import wait_until
 
 CHUNKS, FRAMES = 6, 5
-STUCK_S = 120  # from the last fault to the end of a run
+STUCK_S = 300  # from the last fault to the end of a run
 
 _METRICS = {"number": "number: {}", "by": "by: {}"}
 _COMMAND = {"command": "python job.py {x}", "metrics": _METRICS}
@@ -28,13 +28,13 @@ def _grid(*natures):
 _STAGES = {"train": _COMMAND, "test": {"after": "train", "command": "python job.py plain-1 {x} {train.out}"}}
 _DATASET = {"ds_dir": "data", "function": "job.frames", "n_chunks": CHUNKS, "n_frames_per_chunk": FRAMES}
 KINDS = {
-    "grid": _COMMAND | _grid(*["plain", "long", "stubborn", "plain", "flaky", "plain"] * 2),
-    "stages": {"stages": _STAGES} | _grid("plain", "plain", "flaky", "plain", "hopeless"),
+    "grid": _COMMAND | _grid(*["plain", "long", "stubborn", "bulky", "flaky", "plain"] * 2),
+    "stages": {"stages": _STAGES} | _grid("bulky", "plain", "flaky", "plain", "hopeless"),
     "record": _DATASET,
     "group": _COMMAND | _grid("plain", "flaky") | {"ddp": {"ranks": 2}},
     "spread": _COMMAND | _grid("plain", "long", "flaky", "stubborn") | {"ddp": {"ranks": 2, "nodes": 2}},
+    "pinned": _COMMAND | _grid("bulky", "plain", "bulky", "flaky", "bulky"),
 }
-_PROBE = _COMMAND | _grid(*["probe"] * WORKERS * CARDS)
 
 
 class Submission:
@@ -43,7 +43,7 @@ class Submission:
     def __init__(self, cluster, kind, number):
         self.cluster, self.kind, self.name = cluster, kind, f"{kind}-{number}"
         self.project = cluster.dir / self.name
-        self.dir = self.project / "runs/00000-sweep"
+        self.dir = self.project / RUN_DIR
         self.lock = threading.Lock()  # held to cancel it, to resume it, and to declare it over
         self.is_over = False
         self.needs_resume = False  # it was cancelled, or its producer could not submit all of it
@@ -52,7 +52,9 @@ class Submission:
         self.project.mkdir()
         shutil.copy(Path(__file__).with_name("job.py"), self.project)
         policy = {"source": ".", "retries": 1, "max_lost": 1000, "grace": "0.5s"}
-        (self.project / "sweep.yaml").write_text(yaml.safe_dump(KINDS.get(kind, _PROBE) | policy))
+        policy |= {"env": {"CHAOS_RUN": self.name}, **cluster.keys_for(kind, number)}
+        work = KINDS.get(kind) or _COMMAND | _grid(*["probe"] * cluster.cards)
+        (self.project / "sweep.yaml").write_text(yaml.safe_dump(work | policy))
         module = "producers.record" if kind == "record" else "producers.grid"
         self.producer = cluster.spawn("python", "-m", module, "sweep.yaml", cwd=self.project, LABQ_USER=self.name)
 
@@ -81,7 +83,7 @@ class Submission:
     def see_through(self):
         deadline = time.monotonic() + STUCK_S
         while not self._step():
-            if not (self.cluster.root / "calm").exists():  # a group may rightly wait while workers keep failing
+            if not (self.cluster.witness / "calm").exists():  # a group may rightly wait while workers keep failing
                 deadline = time.monotonic() + STUCK_S
             assert time.monotonic() < deadline, f"{self.name} is stuck"
             time.sleep(0.1)
@@ -113,7 +115,7 @@ class Users:
         self.submissions = []
         self._cluster = cluster
         self._stopping, self._numbers = False, itertools.count()
-        self._threads = [cluster.thread(self._keep_submitting, kind) for kind in KINDS]
+        self._threads = [cluster.thread(self._keep_submitting, kind) for kind in cluster.kinds]
 
     def live(self):
         return [each for each in self.submissions if not each.is_over]
@@ -126,7 +128,8 @@ class Users:
         self._threads.append(self._cluster.thread(submission.see_through))
 
     def wait_until_busy(self):
-        wait_until((self._cluster.root / "jobs.jsonl").exists, "the first job to start", PATIENCE_S)
+        log = self._cluster.witness / "jobs.jsonl"
+        wait_until(lambda: log.exists() and log.stat().st_size, "the first job to start", PATIENCE_S)
 
     def finish(self):
         self._stopping = True

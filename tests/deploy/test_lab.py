@@ -1,4 +1,4 @@
-"""docs/lab.md, followed as it is written, on three hosts that are network namespaces."""
+"""docs/howto/lab.md, followed as it is written, on three hosts that are network namespaces."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from tests.jobs import Steered
 from tests.namespaces import network
 from tests.waiting import wait_until
 
-PAGE = Path(__file__).resolve().parents[2] / "docs/lab.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs/howto/lab.md"
 ASK_FLOWER = """
 import base64, sys, urllib.request
 login = {"Authorization": "Basic " + base64.b64encode(open(sys.argv[1], "rb").read().strip()).decode()}

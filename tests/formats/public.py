@@ -61,9 +61,12 @@ def _parameters(name, function):
 
 def _commands():
     context = click.Context(cli.root)
-    for verb in cli.root.list_commands(context):
+    commands = {verb: cli.root.get_command(context, verb) for verb in cli.root.list_commands(context)}
+    for verb, group in list(commands.items()):
+        commands |= {f"{verb} {name}": command for name, command in getattr(group, "commands", {}).items()}
+    for verb, command in commands.items():
         yield f"command {verb}"
-        for each in cli.root.get_command(context, verb).params:
+        for each in command.params:
             if isinstance(each, click.Option):
                 yield from (f"command {verb} {flag}" for flag in (*each.opts, *each.secondary_opts))
             if isinstance(each.type, click.Choice):
@@ -90,7 +93,7 @@ def _keys(schema, path):
 def _words():
     yield from (f"state {state.value}" for state in State)
     yield from (f"exit {code.value} {code.name}" for code in ExitCode)
-    lines = [line for page in ROOT.glob("docs/*.md") for line in page.read_text().splitlines()]
+    lines = [line for page in ROOT.glob("docs/**/*.md") for line in page.read_text().splitlines()]
     docs = "\n".join(line for line in lines if "are private" not in line)
     packages = ("labq", "broker", "workers", "producers", "results")
     source = "".join(path.read_text() for package in packages for path in ROOT.glob(f"{package}/**/*.py"))

@@ -13,10 +13,13 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+import labq
 from broker import ledger
 from labq.recording import layout
 from labq.trainer import checkpoints
 from results import rundir
+from results.paper import folder
+from tests.formats import small
 from tests.jobs import Steered
 from tests.lab import Lab
 from tests.waiting import wait_until
@@ -27,6 +30,7 @@ VERSIONS = {
     "dataset": layout.FORMAT_VERSION,
     "checkpoint": checkpoints.FORMAT_VERSION,
     "ledger": ledger.VERSION,
+    "paper": folder.FORMAT_VERSION,
 }
 PROJECT, PYTHON = "/@project@", "/@python@"  # stand for the paths of the machine that wrote a sample
 
@@ -132,6 +136,13 @@ def write_checkpoint(lab):
     lab.run("python", "-c", "import line; line.Line(epochs=2, out='out').fit()")
 
 
+def write_paper(lab):
+    """A table and a number, with their run."""
+    lab.labq("grid", lab.config(command="echo score: {x}", grid={"x": [1, 2]}, metrics={"score": "score: {}"}))
+    keys = {"runs": 0, "tables": {"main": {"rows": "x"}}, "numbers": {"first": {"where": {"x": 1}}}}
+    lab.labq("paper", lab.config("paper.yaml", **keys))
+
+
 def write_ledger(lab):
     """The keys of a Redis whose hosts all lost power, with jobs that succeeded, run, are queued and wait."""
     job = Steered(lab, range(1, 10), hold=False, maximize="score")
@@ -162,12 +173,13 @@ def _swap(data, paths):
 
 
 def _pack(project, sample):
+    elsewhere = dict.fromkeys([str(project.parent), sys.prefix, sys.base_prefix, str(FOLDER.parents[2])], "/@gone@")
     with tarfile.open(sample, "w:gz") as archive:
         for path in sorted(project.rglob("*")):
             member = archive.gettarinfo(path, str(path.relative_to(project)))
             member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
             if member.isfile():
-                data = _swap(path.read_bytes(), {str(project): PROJECT, sys.executable: PYTHON})
+                data = _swap(path.read_bytes(), {str(project): PROJECT, sys.executable: PYTHON, **elsewhere})
                 for local in (project.parent.name, sys.prefix):
                     assert local.encode() not in data, f"{path} names {local}"
                 member.size = len(data)
@@ -184,6 +196,11 @@ def main():
         with tempfile.TemporaryDirectory() as root, closing(Lab(root, PYTHONDONTWRITEBYTECODE="1")) as lab:
             lab.start_redis(), lab.start_worker(), lab.start_consumer()
             globals()[f"write_{kind}"](lab)
+            _pack(lab.dir, sample)
+        print(f"wrote {sample}")
+    if not (sample := FOLDER / f"small-{labq.__version__}.tar.gz").exists():
+        with tempfile.TemporaryDirectory() as root, closing(Lab(root, PYTHONDONTWRITEBYTECODE="1")) as lab:
+            small.write(lab)
             _pack(lab.dir, sample)
         print(f"wrote {sample}")
 

@@ -1,4 +1,4 @@
-"""A program written against a release keeps working (see docs/formats.md)."""
+"""A program written against a release keeps working (see docs/reference/formats.md)."""
 
 from tests.formats.public import current, pinned
 

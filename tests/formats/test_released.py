@@ -1,4 +1,7 @@
-"""What any release has stored opens and resumes, and what a later one has stored is refused (see docs/formats.md)."""
+"""What any release has stored opens and resumes, and what a later one has stored is refused.
+
+See docs/reference/formats.md.
+"""
 
 import csv
 import json
@@ -6,9 +9,11 @@ import runpy
 
 import pytest
 import torch
+from click.testing import CliRunner
 
 from labq.data import RecordedDataset
 from labq.errors import BadInput
+from producers import cli
 from tests.formats.samples import FOLDER, SAID, VERSIONS, released, restore_ledger, unpack
 from tests.jobs import states
 from tests.waiting import wait_until
@@ -181,3 +186,25 @@ def test_a_newer_ledger_is_refused_untouched(bare):
         assert "Upgrade labq" in bare.labq(*arguments, code=3).stderr
     wait_until(lambda: "Upgrade labq" in consumer.log.read_text(), "the consumer to say why it waits", 60)
     assert redis.keys() == ["labq:version"]
+
+
+@each("paper")
+def test_a_released_paper_record_still_tells_the_files_that_labq_wrote(local, sample):
+    unpack(sample, local.dir)
+    record = local.dir / "generated/labq-paper.json"
+    then = json.loads(record.read_text())
+    local.labq("paper", local.config("paper.yaml", runs=0, numbers={"second": {"where": {"x": 2}}}))
+    assert {path.name for path in record.parent.iterdir()} == {"numbers.tex", record.name}
+    record.write_text(json.dumps(then | {"format": VERSIONS["paper"] + 1}))
+    assert "Upgrade labq" in local.labq("paper", code=2).stderr
+
+
+@each("configs")
+def test_a_releases_examples_and_the_configs_in_its_manual_plan_the_same_jobs(tmp_path, monkeypatch, sample):
+    unpack(sample, tmp_path)
+    monkeypatch.setenv("SMTP_PASSWORD", "x")
+    for name, then in json.loads((tmp_path / "planned.json").read_text()).items():
+        monkeypatch.chdir((config := tmp_path / name).parent)
+        arguments = [then["verb"], config.name, "--dry-run", "--json"]
+        now = CliRunner().invoke(cli.root, arguments, standalone_mode=False, catch_exceptions=False)
+        assert_covers(json.loads(now.stdout), then["planned"])

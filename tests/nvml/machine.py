@@ -28,7 +28,8 @@ class Machine:
     def env(self):
         """Add this to a worker's environment, and leave CUDA_VISIBLE_DEVICES out of it."""
         search = filter(None, [str(Path(__file__).resolve().parent), os.environ.get("PYTHONPATH")])
-        return {"LABQ_TEST_NVML": str(self.path), "PYTHONPATH": os.pathsep.join(search)}
+        locks = f"{self.path}.locks"  # each machine has a meeting place of its own
+        return {"LABQ_TEST_NVML": str(self.path), "LABQ_LOCKS": locks, "PYTHONPATH": os.pathsep.join(search)}
 
     def set_card(self, index, **changes):
         """Set `memory`, `unlisted` (bytes of no process), `busy`, `mode`, `bus`, `processes`, `fault` or `faults`."""

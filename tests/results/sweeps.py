@@ -1,9 +1,13 @@
 """Plans, jobs and outcomes made from known scores."""
 
+from pathlib import Path
+
 from labq.model.outcome import Outcome
 from labq.model.spec import Goal, Job, Metric, Plan, Stage
 from labq.model.states import State
 from labq.model.values import Value
+from results.code import Code
+from results.rundir import RunDir
 
 
 class Sweep:
@@ -26,10 +30,18 @@ class Sweep:
     def __iter__(self):
         return iter((self.plan, self.jobs, self.outcomes))
 
-    def add(self, point, results, dataset=None, stage="main"):
-        """A job for each result, with seeds from 1. A result is the stage's first metric, a dict of metrics, a state,
-        an outcome, or None for a job that waits."""
-        for seed, result in enumerate(results, 1):
+    @property
+    def results(self):
+        return self.outcomes
+
+    def code_of(self, outcome):
+        """Of a run that stored no listing, so that sources with different digests differ in unknown files."""
+        return Code(outcome.source or "one", RunDir(Path("/project/runs/00000-digits")))
+
+    def add(self, point, results, dataset=None, stage="main", first_seed=1):
+        """A job for each result, each with the next seed. A result is the stage's first metric, a dict of metrics, a
+        state, an outcome, or None for a job that waits."""
+        for seed, result in enumerate(results, first_seed):
             name = f"job{len(self.jobs)}"
             values = {key: value if isinstance(value, Value) else Value.of(value) for key, value in point.items()}
             self.jobs.append(Job(name, name, stage, values, dataset and Value.of(dataset), Value.of(seed)))

@@ -23,7 +23,7 @@ def said(gib=1, busy=0.1, cards=(0, 0), **resources):
 def test_small_jobs_that_took_turns_on_a_card_are_told_how_many_would_fit():
     assert said() == [
         "Jobs used up to 1.0 of a card's 16 GiB, and one alone kept it busy 10% of the time. "
-        "`resources: {per_gpu: auto}` would put up to 12 on a card."
+        "`resources: {per_gpu: auto}` would put up to 13 on a card."
     ]
 
 

@@ -1,13 +1,12 @@
 import math
 
 import pytest
-import yaml
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from labq.model.values import Value
 from producers.config.reader import read_yaml
-from results.yaml_writer import write_yaml
+from results.yaml_writer import read_written, write_yaml
 
 TEXTS = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"))
 DATA = st.recursive(
@@ -20,12 +19,14 @@ DATA = st.recursive(
 @given(DATA)
 @example(["1e-3", "007", "0o7", "off", "", "null", "\u201cquoted\u201d", "two\nlines\n", math.inf, {"<<": 1}])
 def test_the_config_reader_finds_the_values_that_were_written(data):
-    assert read_yaml(write_yaml({"key": Value.of(data)}), "test").value().data == {"key": data}
+    text = write_yaml({"key": Value.of(data)})
+    assert read_yaml(text, "test").value().data == {"key": data}
+    assert write_yaml(read_written(text.encode())) == text
 
 
-@pytest.mark.parametrize("text", ["a: [1e-3, 007, off, 1_000, .inf, ~]\n", "a: ['1e-3', '007', 'true']\n"])
-def test_a_node_that_was_read_keeps_its_spelling(text):
-    assert write_yaml(yaml.compose(text)) == text
+@pytest.mark.parametrize("text", ["a: [1e-3, 007, 'off', 1_000, .inf, ~]\n", "a: ['1e-3', '007', 'true']\n"])
+def test_a_value_that_was_read_keeps_its_spelling(text):
+    assert write_yaml(read_written(text.encode())) == text
 
 
 def test_a_number_keeps_its_spelling():

@@ -117,10 +117,10 @@ def test_another_hosts_file_is_found_though_it_was_missing_a_moment_ago(server):
 
 def test_pruning_follows_a_log_that_it_looked_for_too_early(server):
     tailer = Tailer(server.path / "attempts" / "1" / "metrics.jsonl")
-    assert not list(tailer.new_lines())
+    assert not list(tailer.new_bytes())
     (server.behind / "attempts" / "1").mkdir(parents=True)
     (server.behind / "attempts" / "1" / "metrics.jsonl").write_text("line\n")
-    assert list(tailer.new_lines()) == ["line\n"]
+    assert list(tailer.new_bytes()) == [b"line\n"]
 
 
 @both_formats

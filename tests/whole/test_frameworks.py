@@ -1,4 +1,4 @@
-"""Ordinary scripts of the common kinds, under the very configs that docs/frameworks.md shows."""
+"""Ordinary scripts of the common kinds, under the very configs that docs/howto/frameworks.md shows."""
 
 import json
 import re
@@ -8,7 +8,7 @@ import pytest
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(900)]
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "frameworks.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs/howto/frameworks.md"
 CONFIGS = dict(
     zip(
         ["argparse", "hydra", "lightning", "cli", "hugging face"],

@@ -1,4 +1,4 @@
-"""The promises of docs/guarantees.md, each against real processes and real signals."""
+"""The promises of docs/explanation/guarantees.md, each against real processes and real signals."""
 
 import os
 import signal
@@ -255,6 +255,7 @@ def test_nothing_leaks(bare):
         assert process.num_threads() <= threads + 2
     redis = bare.ledger.redis
     lasting = {key for key in redis.scan_iter() if redis.ttl(key) < 0 and not key.startswith("_kombu")}
+    lasting.discard("labq:absence")  # only after a pause of all daemons
     assert lasting == {f"labq:{name}" for name in ("version", "daemons", "hosts", "consumers", "clock", "events")}
 
 
@@ -374,6 +375,7 @@ def test_a_small_run_starts_within_a_round_and_an_urgent_one_goes_first(bare):
 
 
 @pytest.mark.usefixtures("long_lease")
+@pytest.mark.heavy
 def test_a_job_for_all_cards_is_not_starved_by_single_ones(bare):
     bare.start_worker(**Machine(bare.root / "nvml.json", cards=4).env, CUDA_VISIBLE_DEVICES=None)
     singles = bare.submit(bare.config(command="sleep 0.1{x}", grid={"x": list(range(3000))}))

@@ -22,6 +22,7 @@ def copy_example(lab, name):
     shutil.copytree(ROOT / "examples" / name, lab.dir, dirs_exist_ok=True, ignore=shutil.ignore_patterns("runs"))
 
 
+@pytest.mark.heavy
 def test_the_demo_learns_and_gives_what_its_command_gives_by_hand(lab):
     copy_example(lab, "digits")
     lab.labq("grid", "sweep.yaml", "--set", "grid={lr: [1e-4, 1e-2], width: 128}", "--set", "seeds=1")
@@ -87,6 +88,7 @@ def link_dependencies(wheel, packages):
                     (packages / top).symlink_to(distribution.locate_file(top))
 
 
+@pytest.mark.heavy
 def test_a_wheel_runs_a_sweep_from_a_folder_with_a_space_and_modules_named_like_ours(local):
     wheel, venv = build_wheel(local), local.root / "my env"
     local.run(sys.executable, "-m", "venv", "--without-pip", venv)
@@ -127,10 +129,8 @@ def test_a_new_environment_of_the_oldest_and_the_newest_python_does_a_weeks_work
     wheel, venv = build_wheel(local), local.root / "env"
     local.run(f"python{version}", "-m", "venv", venv)
     local.env["PATH"] = f"{venv / 'bin'}:{local.env['PATH']}"
-    # Only jobs import torch, and it takes gigabytes.
-    light = [each for each in declared_by(wheel) if each.name != "torch"]
-    local.run("pip", "install", *light, timeout=600)
-    local.run("pip", "install", "--no-deps", wheel)
+    local.run("pip", "install", wheel, timeout=600)
+    assert not list(venv.glob("lib/*/site-packages/torch")), "it takes gigabytes, and only jobs import it"
     local.run("python", local.write("everything.py", IMPORT_ALL))
 
     local.write("scenes.py", "def frames(seed, n_frames): return [{'seed': seed}] * n_frames")

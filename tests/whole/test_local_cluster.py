@@ -15,8 +15,8 @@ def test_two_commands_together_get_one_private_cluster_that_leaves_when_idle(loc
     # The first consumer may have left, idle, while the worker was starting.
     wait_until(lambda: len(list(local.dir.glob("runs/*/summary.csv"))) == 2, "a consumer to hold both runs", 60)
     assert [len(local.running(word)) for word in ("redis-server", "-A workers", "-m results")] == [1, 1, 1]
-    (home,) = (local.root / "home").iterdir()
-    assert stat.S_IMODE(home.stat().st_mode) == 0o700
+    (log,) = (local.root / "home").glob("*/redis.log")
+    assert stat.S_IMODE(log.parent.stat().st_mode) == 0o700
     assert not local.running("redis-server")[0].net_connections("inet")
     assert not any("libtorch" in area.path for area in local.running("-A workers")[0].memory_maps())
     sweep.release()

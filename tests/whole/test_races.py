@@ -97,6 +97,7 @@ def test_a_resume_that_is_killed_as_it_takes_a_stage_out_leaves_no_job_stuck_and
     assert [key for key in ledger.redis.keys("labq:run:*") if ledger.redis.ttl(key) < 0] == []
 
 
+@pytest.mark.heavy
 def test_a_group_starts_once_the_workers_that_could_not_see_its_run_can(bare):
     bare.env["LABQ_ADVERTISE_ADDR"] = "127.0.0.1"
     Steered(bare, ddp={"ranks": 2, "nodes": 2})

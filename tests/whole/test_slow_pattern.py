@@ -1,9 +1,12 @@
 """A user's regex costs her own job, and nobody else's."""
 
+import pytest
+
 from tests.jobs import STEERED, states
 from tests.waiting import wait_until
 
 
+@pytest.mark.heavy
 def test_a_slow_pattern_fails_its_own_job_alone_and_the_remedy_works(bare):
     bare.start_worker(), bare.start_consumer()
     bare.write("job.py", STEERED + "    print([0.1234] * (100_000 if name == '2' else 0))")

@@ -53,6 +53,12 @@ def test_failures_stop_no_other_job_and_alike_causes_are_told_once(lab):
     assert "RuntimeError: told to fail" in (lab.dir / "runs/00000-sweep-error.txt").read_text()
 
 
+def test_causes_that_differ_only_in_a_jobs_own_folder_are_alike(lab):
+    lab.write("job.py", "import sys; open(sys.argv[1] + '/model')")
+    done = lab.labq("grid", lab.config(command="python job.py {out} {x}", grid={"x": [1, 2]}), code=1)
+    assert "2 failed: exit code 1: FileNotFoundError: [Errno 2] No such file or directory: '{out}/model'" in done.stderr
+
+
 def test_a_job_that_exits_0_without_its_metric_has_failed(lab):
     Steered(lab, metrics={"score": "scores: {}"})
     done = lab.labq("grid", "sweep.yaml", code=1)

@@ -1,4 +1,4 @@
-"""A guarded broker works, and no secret gets out. The ACL is the one in docs/security.md."""
+"""A guarded broker works, and no secret gets out. The ACL is the one in docs/explanation/security.md."""
 
 import json
 import re
@@ -21,7 +21,7 @@ from tests.waiting import wait_until
 
 SECRET = "hush0"  # in every password, and the same when percent-encoded
 PASSWORD = f"{SECRET}/@#redis"
-PAGE = (Path(__file__).resolve().parents[2] / "docs" / "security.md").read_text()
+PAGE = (Path(__file__).resolve().parents[2] / "docs/explanation/security.md").read_text()
 ACL = re.search(r"^user labq on >PASSWORD (.*)$", PAGE, re.MULTILINE)[1]
 
 NOSY = """

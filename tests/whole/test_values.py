@@ -3,6 +3,8 @@
 import json
 import subprocess
 
+import pytest
+
 ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONIOENCODING": "ascii"}
 
 
@@ -34,6 +36,7 @@ def test_each_job_has_its_own_variables_in_a_warm_start_and_a_resume_may_not_cha
     assert "env.X:" in lab.labq("resume", lab.run_dir(), "--set", "env.X=1{x}", code=2).stderr
 
 
+@pytest.mark.heavy
 def test_an_ascii_locale_changes_no_value_and_gives_no_traceback(local):
     local.dir = local.dir.rename(local.root / "expérience")
     local.env |= ASCII

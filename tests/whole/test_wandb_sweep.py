@@ -46,3 +46,7 @@ def test_a_script_gets_its_point_in_wandb_config_and_its_log_gives_the_metric(la
     assert command[1] == f"WANDB_SWEEP_PARAM_PATH={job}/config.yaml"
     (again,) = json.loads(lab.labq("grid", lab.run_dir() / "best.yaml", "--dry-run", "--json").stdout)
     assert again["params"] == {"optim.lr": 0.2, "seed": 3}
+    lab.labq("best", lab.run_dir(), "-o", "final.yaml", "--seeds", 2)
+    final = json.loads(lab.labq("grid", "final.yaml", "--dry-run", "--json").stdout)
+    assert [(job["params"]["optim.lr"], job["params"]["seed"]) for job in final] == [(0.2, 4), (0.2, 5)]
+    assert "cannot list 2" in lab.labq("best", lab.run_dir(), "--by", "optim.lr", "-o", "two.yaml", code=2).stderr

@@ -38,6 +38,16 @@ def test_a_sweep_turns_warm_says_so_and_takes_its_parents_along(lab):
     assert {(record["start"], record["start_why"]) for record in records(lab)} == {("cold", "`warm` is false")}
 
 
+def test_the_second_jobs_parent_is_started_while_the_first_job_runs(lab):
+    lab.write("held.py", "import os, sys, threadpoolctl, time\nwhile not os.path.exists(sys.argv[1]): time.sleep(0.02)")
+    lab.config(command="python held.py {source}/go {x}", grid={"x": [1, 2]}, max_parallel=1)
+    lab.submit()
+    wait_until(lambda: set(lab.running("main.py")) & set(lab.running("held.py")), "a parent")
+    lab.write("go", "")
+    lab.finished()
+    assert [record["start"] for record in records(lab)] == ["cold", "warm"]
+
+
 def test_the_jobs_of_a_wandb_sweep_share_their_parents(lab):
     lab.write("job.py", "import os; print(open(f'/proc/{os.getppid()}/stat').read().split()[3])")
     lab.labq("grid", lab.config(program="job.py", method="grid", parameters={"x": {"values": list(range(10))}}))

@@ -58,7 +58,7 @@ class Bench:
             "timeout_s": None,
             "grace_s": 600.0,  # beyond the tests' own timeout, so that a test which sits it out fails
             "lease_s": 600.0,
-            "run": self.run_key,
+            "run_key": self.run_key,
         }
         if code and self.is_taught:
             defaults["argv"] = [self.python, self.write(f"job{number}.py", code).name]

@@ -2,8 +2,10 @@ import importlib
 
 import pytest
 
+from tests.broker.conftest import ledger, private_redis  # noqa: F401
 from tests.nvml.machine import Machine
 from tests.workers.bench import bench, either_start  # noqa: F401
+from tests.workers.mirrors import hosts  # noqa: F401
 from workers import gpus
 
 

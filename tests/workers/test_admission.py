@@ -16,7 +16,8 @@ from tests.waiting import wait_until
 from workers import admission as module
 from workers.admission import DELAY_S, Admission, Declined
 from workers.gpus import Gpus
-from workers.policy import Candidate
+from workers.policy import Candidate, JobKind
+from workers.turns import view
 
 HIGH, NORMAL = 0, 1
 
@@ -66,6 +67,16 @@ def test_a_worker_takes_a_message_only_while_it_has_room(desk):
     assert desk.admission.is_open
 
 
+def test_the_turns_that_a_worker_reports_agree_with_its_bookings(desk):
+    def held():
+        return [card.uuid for person in desk.admission.host().turns.people for card in person.holds]
+
+    booking = desk.book(gpus=2)
+    assert held() == list(booking.cards)
+    desk.admission.release(booking)
+    assert held() == []
+
+
 def test_no_second_message_is_taken_before_the_first_is_judged(desk):
     desk.admission.expect(7)
     assert not desk.admission.is_open
@@ -88,7 +99,7 @@ def test_a_job_that_just_ended_is_not_taken_for_a_stranger(desk, machine, monkey
     desk.admission.release(booking)
     desk.refresh()
     assert not desk.admission.host().cards[0].unusable
-    monkeypatch.setattr(module, "_LINGER_S", 0.0)
+    monkeypatch.setattr(view, "_LINGER_S", 0.0)
     desk.refresh()
     assert desk.admission.host().cards[0].unusable
 
@@ -100,6 +111,15 @@ def test_a_job_that_cannot_run_here_goes_back_after_a_delay(desk, machine):
     assert desk.admission.host().taking
 
 
+def test_a_worker_takes_messages_as_soon_as_it_is_ready_for_a_run_that_it_had_left(desk):
+    desk.admission.cannot_run(JobKind("r", "g", "main"))
+    desk.refresh()
+    desk.admission.can_run_again("other")
+    assert not desk.admission.is_open
+    desk.admission.can_run_again("r")
+    assert desk.admission.is_open
+
+
 def test_a_large_job_is_held_and_small_ones_do_not_take_its_cards(desk, machine):
     small = desk.book(gpus=1)
     large = desk.hold(gpus=3)
@@ -108,6 +128,22 @@ def test_a_large_job_is_held_and_small_ones_do_not_take_its_cards(desk, machine)
     desk.admission.release(small)
     assert large.result(30).cards == machine.uuids
     assert desk.admission.host().taking
+
+
+def test_a_worker_whose_slots_are_merely_all_full_is_not_making_room(desk):
+    first, *_ = [desk.book(gpus=0) for _ in range(4)]
+    assert desk.admission.is_open  # for a job that wants a card, so it may well pop one more that does not
+    desk.hold(gpus=0, cpus=2)
+    assert not desk.admission.host().is_making_room
+    desk.admission.release(first)
+    assert desk.admission.host().is_making_room
+
+
+def test_a_worker_that_keeps_cards_for_a_job_is_making_room_however_full_its_slots_are(desk):
+    for gpus in (1, 0, 0, 0, 0):
+        desk.book(gpus=gpus)
+    desk.hold(gpus=3)
+    assert desk.admission.host().is_making_room
 
 
 @pytest.mark.parametrize(("cpus", "passes"), [(None, True), (2, True), (4, False)])

@@ -45,6 +45,11 @@ def test_each_attempt_shows_its_parameters_and_its_true_end(bare):
     assert "x=1, seed=7, note=it's <b>é" in good["kwargs"]
     assert "<b>é" not in flower.ask(f"/task/{good['uuid']}")[1]
     flower.wait_for("x-2_seed-7", "FAILURE", result="told to fail")
+    query = "draw=1&start=0&length=9&order[0][column]=0&columns[0][data]=received&search[value]=tester-00001"
+    assert sorted(row["args"] for row in json.loads(flower.ask(f"/tasks/datatable?{query}")[1])["data"]) == [
+        "x=1",
+        "x=2",
+    ]
     assert list(json.loads(flower.ask("/api/tasks?search=tester-00001%20x%3D1")[1])) == [good["uuid"]]
 
     sweep.hold("poor")

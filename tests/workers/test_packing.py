@@ -30,10 +30,10 @@ class Desk:
         self.admission = Admission(Host("id", "ada", ["gpu"], cores=cores, slots=cores), Gpus(), lambda: None)
         self.packer = self.admission.packer
 
-    def book(self, kind=SWEEP, alone=False, **request):
+    def book(self, kind=SWEEP, alone=False, timeout_s=None, **request):
         request = Resources(**{"gpus": 1, "per_gpu": AUTO, "gpu_ids": ["0"], **request})
         try:
-            return self.admission.book(0, Candidate(request, 0, kind, alone), lambda: False)
+            return self.admission.book(0, Candidate(request, 0, kind, alone, timeout_s=timeout_s), lambda: False)
         except Declined:
             return None
 
@@ -65,7 +65,7 @@ def test_a_job_has_its_card_to_itself_until_one_is_measured(desk):
 
 
 @pytest.mark.parametrize(
-    ("gib", "busy", "expected"), [(4, 5, 3), (7, 5, 1), (1, 20, 6), (1, 60, 2), (1, 90, 1), (0.1, 1, 16)]
+    ("gib", "busy", "expected"), [(4, 5, 3), (7, 5, 1), (1, 60, 13), (1, 90, 4), (1, 99, 1), (0.1, 1, 16)]
 )
 def test_as_many_share_a_card_as_fit_in_its_memory_and_find_it_idle(desk, gib, busy, expected):
     desk.run_one(gib, busy)
@@ -107,6 +107,53 @@ def test_a_long_job_counts_as_measured_once_its_memory_is_steady_and_is_joined_b
     assert not desk.fill()  # it has not touched the card yet
     desk.sample(4, 5)
     assert len(desk.fill()) == 2
+
+
+@pytest.mark.parametrize(
+    ("samples", "joining"),
+    [
+        ([(1, 30)] * 5, 4),
+        ([(1, 30)] * 4, 0),
+        ([(1, 0)] * 9, 0),  # it has put its model on the card, and reads its data
+        ([(gib, 30) for gib in (0.5, 0.6, 0.7, 0.8, 0.9, 1)], 0),
+        ([(0.5, 0)] * 9 + [(1, 100)] * 5, 0),
+        ([(3, 30)] * 5, 0),
+    ],
+)
+def test_a_job_that_computes_for_a_second_without_growing_is_joined_by_as_many_as_could_treble(desk, samples, joining):
+    desk.book()
+    for gib, busy in samples:
+        desk.sample(gib, busy)
+    assert len(desk.fill()) == joining
+
+
+def test_an_early_crowd_leaves_room_in_the_hosts_memory_too(desk, monkeypatch):
+    monkeypatch.setattr(host_machine, "free_memory", lambda: 10 * GIB)
+    monkeypatch.setattr(host_machine, "used_by", lambda pids: (0, GIB))
+    desk.book()
+    for _ in range(5):
+        desk.sample(0.5, 30)
+    assert len(desk.fill()) == 2
+
+
+def test_the_whole_card_is_used_once_the_early_crowd_has_succeeded(desk):
+    first = desk.book()
+    for _ in range(5):
+        desk.sample(2, 30)
+    (second,) = desk.fill()
+    desk.admission.release(first, succeeded=True)
+    assert len(desk.fill()) == 1
+    desk.admission.release(second, succeeded=True)
+    assert len(desk.fill()) == 5
+
+
+@pytest.mark.parametrize(("timeout_s", "expected"), [(1500, 2), (10_500, 5), (10**6, 13)])
+def test_jobs_are_not_slowed_into_their_timeout(desk, timeout_s, expected):
+    booking = desk.book(timeout_s=timeout_s)
+    desk.packer.watched(booking).came_at -= 1000
+    desk.sample(1, 50)
+    desk.admission.release(booking, succeeded=True)
+    assert len(desk.fill(timeout_s=timeout_s)) == expected
 
 
 def test_the_time_before_a_job_touches_its_card_does_not_make_it_look_idle(desk):

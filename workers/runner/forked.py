@@ -10,10 +10,12 @@ import sys
 import time
 from _frozen_importlib import BuiltinImporter
 from _frozen_importlib_external import SourceFileLoader
+from _operator import is_
 
 from . import libc
 from .gate import Gate, Preloaded, find_clash
-from .startup._labq_watch import Watch, apply
+from .startup import _labq_reads
+from .startup._labq_watch import Watch, apply, is_installed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,7 +48,10 @@ class Forker:
         self.refused = refused
         self.veto = veto  # why no job can be forked
         self.gate: Gate | None = None
+        self.reads = b""  # the notes that each of its jobs begins with
+        self._at_start = set(sys.modules)
         self._spared: dict[str, Any] = {}
+        self._standard: dict[str, list[object]] = {}  # the globals of spared modules of the standard library
         self._foreign: set[str] = set()  # packages that the parent has
         atexit.register(self._choose_exit)  # before any library's hook, so that these run last
         atexit.register(_flush_files)
@@ -54,13 +59,19 @@ class Forker:
     def guard(self, gate: Gate) -> None:
         """Take over the preloaded libraries."""
         self.gate = gate
+        loaded = dict(sys.modules)
         for library in gate.closed:
-            for name, module in library.modules.items():
-                if "-packages" + os.sep in str(getattr(module, "__dict__", {}).get("__file__")):
-                    self._spared[name] = module
-        loaded = [*sys.modules, *(name for library in gate.closed for name in library.modules)]
+            loaded.update(library.modules)
         self._foreign = {name.partition(".")[0] for name in loaded} - {"__main__"}
+        for name in loaded.keys() - self._at_start - {"__mp_main__"}:
+            self._spared[name] = module = loaded[name]
+            if type(module) is type(sys) and not is_installed(str(vars(module).get("__file__"))):
+                self._standard[name] = [*vars(module).values()]
         libc.keep_for_ever(self._spared)
+        # At exit torch takes its own operators out of its tables, one by one. That was half of a job's whole cost.
+        for finalizer, info in loaded["weakref"].finalize._registry.items() if "weakref" in loaded else ():
+            if getattr(info.func, "__module__", None) == "torch.library":
+                finalizer.atexit = False
 
     def _choose_exit(self) -> None:
         """Taking the libraries apart copies most of the parent's pages, so do only as much of it as can matter."""
@@ -68,9 +79,20 @@ class Forker:
             return
         kinds = [kind for kind in set(map(type, gc.get_objects())) if hasattr(kind, "__del__")]
         makers = {str(kind.__module__).partition(".")[0] for kind in kinds} - {"_io"}  # files are flushed
-        if not makers and len(os.listdir("/proc/self/task")) == 1:  # another thread could import them anew
+        # Another thread could import them anew, and so could the last flush of a stream of the job's own.
+        has_own_stream = sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__
+        if not makers and not has_own_stream and len(os.listdir("/proc/self/task")) == 1:
+            for name, before in self._standard.items():
+                now = vars(self._spared[name]).values()
+                if len(now) != len(before) or not all(map(is_, now, before)):  # it may hold an object of the job's
+                    del self._spared[name]
             for name in self._spared:
                 sys.modules.pop(name, None)
+            # A spared module may hold a function of the job's, and so its globals. Python clears those of each module
+            # that outlives the others, so tie each module's life to that of its globals.
+            for name in {*sys.modules.keys() - self._at_start, "__main__"}:
+                if type(module := sys.modules.get(name)) is type(sys):
+                    vars(module)["__labq_module__"] = module
             return
         self._spared.clear()
         if makers - self._foreign:  # the job has finalisers of its own, and a library may hold their objects
@@ -113,6 +135,7 @@ class Forker:
         watch.known_path.update(map(os.path.abspath, program["folders"]))
         if self.gate:
             self._install(self.gate, watch)
+        _labq_reads.install(self.reads)
         left_s = float(os.environ.get("LABQ_STACKS_AT", 0)) - time.time()
         if left_s > 0:  # as in startup/sitecustomize.py
             __import__("faulthandler").dump_traceback_later(left_s, file=2)

@@ -1,7 +1,8 @@
 """Keeps preloaded libraries out of a job's sight until it imports them, and checks then that they would be the same.
 
 A library is the same if the variables that it read are unchanged, and no folder of the job's holds a module that would
-have taken the place of one that it imported. If not, the job is started again, cold.
+have taken the place of one that it imported. A lazy package's module must also find the names that it imports
+unpatched. If not, the job is started again, cold.
 """
 
 from __future__ import annotations
@@ -65,6 +66,8 @@ class Preloaded:
         self.name = name
         self.modules: dict[str, ModuleType] = {}  # those still hidden
         self.links: dict[str, ModuleType] = {}  # by module, the earlier library's package that it is an attribute of
+        self.cached: list[tuple[dict[str, Any], dict[str, Any]]] = []  # a lazy package's names, and those it added
+        self.borrowed: dict[tuple[str, str], object] = {}  # by module and name, what it imported from others
         self.reads: dict[str, dict[str, str | None]] = {}  # by the package that read them
         self.scans: dict[str, dict[str, str]] = {}  # by a package that read all, those named after it
         self.native: dict[str, str] = {}
@@ -87,6 +90,13 @@ class Preloaded:
             return min((name for name, _ in native_variables().items() ^ self.native.items()), default=None)
         return None
 
+    def patched_name(self) -> str | None:
+        """One that the job has bound to something else, which a true import would now pick up."""
+        for (module, name), value in self.borrowed.items():
+            if getattr(sys.modules.get(module), "__dict__", {}).get(name, value) is not value:
+                return f"{module}.{name}"
+        return None
+
     def hide(self) -> None:
         for name, module in self.modules.items():
             del sys.modules[name]
@@ -95,6 +105,9 @@ class Preloaded:
             if package and vars(package).get(attribute) is module:
                 self.links[name] = package
                 del vars(package)[attribute]
+        for names, added in self.cached:  # or a job would get them with no import, and so past the gate
+            for name in added:
+                names.pop(name, None)
 
     def show(self, package: str | None) -> None:
         names = [name for name in self.modules if name.partition(".")[0] == package] if package else [*self.modules]
@@ -105,6 +118,8 @@ class Preloaded:
                 vars(self.links[name])[name.rpartition(".")[2]] = module
 
     def replay(self) -> None:
+        for names, added in self.cached:
+            names.update({name: added[name] for name in added if name not in names})
         apply(self.exports, os.environ)
         sys.path += [entry for entry in self.path if entry not in sys.path]
         warnings: Any = sys.modules["warnings"]
@@ -164,6 +179,8 @@ class Gate:
         name = library.changed_variable(package)
         if name:
             self.on_mismatch(f"{name}, which {package or library.name} reads on import, differs between jobs")
+        if package is None and (name := library.patched_name()):
+            self.on_mismatch(f"the job has replaced {name}, which {library.name} imports")
 
 
 class _Loader:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
+MADV_COLLAPSE = 25
 
 _libc: Any = None
 if sys.platform == "linux":
@@ -40,6 +41,16 @@ def skip_earlier_destructors() -> None:
     if _libc and hasattr(_libc, "on_exit"):
         _libc.on_exit(_libc._exit, None)
         _libc.__cxa_atexit(_libc.fflush, None, None)
+
+
+def use_huge_pages() -> None:
+    """For the heap as it is now. A fork and an exit then go through a 512th of the entries. From Linux 6.1 on."""
+    with open("/proc/self/maps", "rb") as maps:
+        areas = [line.split() for line in maps]
+    for span, mode, _, _, _, *name in areas:
+        if _libc and mode == b"rw-p" and name in ([], [b"[heap]"]):
+            start, end = (int(each, 16) for each in span.split(b"-"))
+            _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), MADV_COLLAPSE)
 
 
 def keep_for_ever(thing: object) -> None:

@@ -1,6 +1,7 @@
 """A parent: a Python that has started, and perhaps imported libraries, so that runners can be forked from it.
 
-Its argument is a socket to the worker (workers/warm/parents.py). Each message on it brings a runner's channel and log.
+Its argument is a socket to the worker (workers/warm/parents.py). Each message on it brings a runner's channel and log,
+and the locks on its cards, which the runner and the job keep open.
 When it closes, the parent leaves; its runners do not need it. A parent with a `Recipe` can also fork the job itself.
 """
 
@@ -15,6 +16,8 @@ import sys
 from . import libc, openmp, supervisor
 from .forked import Forker
 from .preload import STANDARD_LIBRARY, Refusal, preload
+from .startup._labq_reads import so_far
+from .startup._labq_watch import lazy_package_of
 from .tree import default_signals
 
 TYPE_CHECKING = False
@@ -36,6 +39,7 @@ else:
     import _signal as signal
 
 RECIPE = "LABQ_RECIPE"  # a marshalled Recipe, in hexadecimal
+MANY_JOBS = 16  # moving the libraries to huge pages costs as much as it saves this many jobs
 
 
 def main() -> Callable[[], None]:
@@ -48,11 +52,12 @@ def main() -> Callable[[], None]:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # no zombies
     gc.freeze()  # or each child's collections would copy every page
     gc.enable()
+    forks = 0
     while True:
-        _, passed, _, _ = control.recvmsg(1, _socket.CMSG_SPACE(8))
+        _, passed, _, _ = control.recvmsg(1, _socket.CMSG_SPACE(64))
         if not passed or (forker and _installations() != installed):
             os._exit(0)
-        channel, log = memoryview(passed[0][2]).cast("i")
+        channel, log, *card_locks = memoryview(passed[0][2]).cast("i")
         if not os.fork():
             openmp.remove_file_of(os.getpid())
             control.close()
@@ -62,8 +67,11 @@ def main() -> Callable[[], None]:
             os.close(channel)
             os.close(log)
             return supervisor.main(forker)
-        os.close(channel)
-        os.close(log)
+        for descriptor in (channel, log, *card_locks):
+            os.close(descriptor)
+        forks += 1
+        if forks == MANY_JOBS and forker and forker.gate:
+            libc.use_huge_pages()
 
 
 def _prepare() -> Forker:
@@ -74,6 +82,7 @@ def _prepare() -> Forker:
     if forker.veto:
         return forker
     gc.disable()
+    compile("", "", "exec")  # the first call builds the classes of syntax trees, which each job would do again
     for name in recipe["modules"]:
         __import__(name)
     if recipe["libraries"]:
@@ -81,14 +90,20 @@ def _prepare() -> Forker:
             forker.guard(preload(recipe["libraries"], recipe["varying"]))
         except Refusal as refusal:  # an import cannot be undone, so begin anew without it
             name, why = refusal.args
-            recipe["libraries"] = [
-                each for each in recipe["libraries"] if not f"{each['name']}.".startswith(f"{name}.")
-            ]
+            recipe["libraries"] = _without(name, recipe["libraries"])
             recipe["refused"].append(f"not {name}: {why}")
             os.ftruncate(2, 0)
             os.lseek(2, 0, os.SEEK_SET)
             os.execve(command[0], command, {**env, RECIPE: marshal.dumps({**recipe}, 2).hex()})
+    forker.reads = so_far(forker.gate.names if forker.gate else ())
     return forker
+
+
+def _without(name: str, libraries: list[Library]) -> list[Library]:
+    """A lazy package's later modules go too. They would mostly be refused as well, each after a whole new import."""
+    at, dropped = [each["name"] for each in libraries].index(name), f"{lazy_package_of(name) or name}."
+    earlier = [each for each in libraries[:at] if not each["name"].startswith(f"{name}.")]
+    return earlier + [each for each in libraries[at:] if not f"{each['name']}.".startswith(dropped)]
 
 
 def _why_start_matters() -> str | None:

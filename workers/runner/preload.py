@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
+from _functools import _lru_cache_wrapper  # type: ignore[import-not-found]
 
 from . import openmp
 from .gate import Gate, Preloaded, is_native, named_after, native_variables
-from .startup._labq_watch import allowed, apply, changes, is_installed
+from .startup._labq_watch import LAZY, allowed, apply, changes, is_installed, lazy_package_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,8 +42,11 @@ def preload(wanted: list[Library], varying: list[str]) -> Gate:
     sys.meta_path.insert(0, sought)
     warnings: Any = __import__("warnings")
     filters = list(warnings.filters)
-    libraries, exported = [], dict(env)
+    libraries: list[Preloaded] = []
+    exported = dict(env)
     for each in wanted:
+        if libraries and each["name"] in sys.modules:  # an earlier one has brought it in
+            continue
         apply(changes(dict(os.environ), exported), os.environ)
         apply(each["env"], os.environ)
         library = _load(each["name"], warnings)
@@ -53,6 +57,9 @@ def preload(wanted: list[Library], varying: list[str]) -> Gate:
         apply(library.exports, exported)
         libraries.append(library)
     sys.meta_path.remove(sought)
+    for library in libraries:
+        if lazy_package_of(library.name):  # it is imported late, when the script has had time to patch the rest
+            library.borrowed = _borrowed(library)
     for library in reversed(libraries):
         library.hide()
     apply(changes(dict(os.environ), env), os.environ)
@@ -67,6 +74,7 @@ def _load(name: str, warnings: Any) -> Preloaded:
     library.native = native_variables()
     env, path, modules, filters = dict(os.environ), list(sys.path), set(sys.modules), list(warnings.filters)
     files, states, written = _open_files(), _random_states(), os.fstat(2).st_size
+    lazy = [(vars(each), set(vars(each))) for each in _lazy_modules()]
     show, environ = warnings._showwarnmsg_impl, type(os.environ)
     warnings._showwarnmsg_impl = lambda w: library.warnings.append((w.message, w.category, w.filename, w.lineno))
     os.environ.__class__ = _recording(environ, library, env)
@@ -79,6 +87,7 @@ def _load(name: str, warnings: Any) -> Preloaded:
     sys.stdout.flush()
     sys.stderr.flush()
     library.output = os.pread(2, os.fstat(2).st_size - written, written)
+    library.cached = [(names, {key: names[key] for key in names.keys() - before}) for names, before in lazy]
     library.exports = changes(env, dict(os.environ))
     library.path = [entry for entry in sys.path if entry not in path]
     kept = next((index for index, each in enumerate(warnings.filters) if each in filters), len(warnings.filters))
@@ -95,6 +104,25 @@ def _load(name: str, warnings: Any) -> Preloaded:
     if any(_random_states()[module] != state for module, state in states.items()):
         raise Refusal(name, "it seeds or draws random numbers on import")
     return library
+
+
+def _lazy_modules() -> list[object]:
+    """Those that import a name when it is first asked for. Their class is a lazy package's."""
+    return [each for each in sys.modules.values() if str(type(each).__module__).partition(".")[0] in LAZY]
+
+
+def _borrowed(library: Preloaded) -> dict[tuple[str, str], object]:
+    """The classes and functions that its modules hold, under each module from which they may have imported them."""
+    found: dict[tuple[str, str], object] = {}
+    for module in library.modules.values():
+        for name, value in getattr(module, "__dict__", {}).items():
+            if issubclass(type(value), (type, type(_borrowed), type(len), _lru_cache_wrapper)):
+                home = str(getattr(value, "__module__", ""))
+                while home:
+                    if getattr(sys.modules.get(home), "__dict__", {}).get(name) is value:
+                        found[home, name] = value
+                    home = home.rpartition(".")[0]
+    return {place: value for place, value in found.items() if is_installed(_place(sys.modules[place[0]]))}
 
 
 def _recording(environ: Any, library: Preloaded, before: dict[str, str]) -> Any:

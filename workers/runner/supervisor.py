@@ -36,7 +36,8 @@ if TYPE_CHECKING:
 
     class StartOrder(TypedDict):
         argv: list[bytes]
-        env: dict[bytes, bytes]
+        env: bytes  # names and values in turn, between NULs. A forked job has no use for it
+        mark: bytes
         cwd: bytes
         program: Program | None  # the same job, for a parent that can fork it
         asked_at: float  # on the monotonic clock
@@ -199,6 +200,11 @@ def _receive() -> StartOrder:
     return order
 
 
+def _spawn(order: StartOrder) -> int:
+    words = order["env"].split(b"\0")
+    return spawn(order["argv"], dict(zip(words[::2], words[1::2])))
+
+
 def _tell(*words: object) -> None:
     try:
         os.write(WORKER, " ".join(map(str, words)).replace("\n", " ").encode(errors="replace") + b"\n")
@@ -215,7 +221,7 @@ def main(forker: Forker | None = None) -> Callable[[], None]:
         os.chdir(order["cwd"])
     except OSError:
         os._exit(1)  # the worker tries without a parent, and learns why
-    libc.overwrite_variable(MARK, order["env"][MARK])
+    libc.overwrite_variable(MARK, order["mark"])
     _tell("ready", os.getpid())
     is_warm = False
     if forker and order["program"]:
@@ -225,7 +231,7 @@ def main(forker: Forker | None = None) -> Callable[[], None]:
         is_warm, why = forker.accept(order["program"])
         _tell("began", "warm" if is_warm else "cold", why)
     try:
-        job = Supervisor(order, signals, fork if is_warm else lambda: spawn(order["argv"], order["env"]))
+        job = Supervisor(order, signals, fork if is_warm else lambda: _spawn(order))
     except OSError as error:
         _tell("not_started", error.errno)
         os._exit(0)

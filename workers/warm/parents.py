@@ -22,7 +22,7 @@ class Parent:
     def __init__(self, python: Sequence[str], cwd: Path, env: dict[str, str], recipe: Recipe | None) -> None:
         """Returns at once. Requests wait in the socket while the parent imports."""
         self.used_at = time.monotonic()
-        self.is_lost = False
+        self.import_s = sum(library["seconds"] for library in recipe["libraries"]) if recipe else 0.0
         if recipe:
             env = {**env, "LABQ_RECIPE": marshal.dumps(dict[str, Any](recipe), 2).hex()}
         # The script's name is there for `ps`, which shows a forked job with its parent's command line.
@@ -47,10 +47,10 @@ class Parent:
             raise
         self._control.setblocking(False)
 
-    def fork(self, channel: int, log: int) -> None:
+    def fork(self, channel: int, log: int, card_locks: Sequence[int] = ()) -> None:
         """Ask for a runner on these descriptors. If the parent dies first, the channel closes."""
         self.used_at = time.monotonic()
-        socket.send_fds(self._control, [b"f"], [channel, log])
+        socket.send_fds(self._control, [b"f"], [channel, log, *card_locks])
 
     def dismiss(self) -> None:
         """It serves what it has been asked, and leaves."""

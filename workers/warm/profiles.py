@@ -6,6 +6,7 @@ import hashlib
 import json
 import marshal
 import os
+import secrets
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -40,6 +41,10 @@ class ImportProfile:
     def is_worthwhile(self) -> bool:
         return self.seconds <= max(SHORT_S, self.import_s / WORTHWHILE)
 
+    def decides_like(self, other: ImportProfile) -> bool:
+        """Whether jobs start alike under both. Their `seconds` always differ a little."""
+        return self.is_worthwhile == other.is_worthwhile and replace(other, seconds=self.seconds) == self
+
     def extended(self, note: Note, cwd: Path, own: str) -> ImportProfile:
         """With what one more job showed. `own` is that job's directory: nothing that names it holds for another."""
         libraries, varying = {library["name"]: library for library in self.libraries}, set(self.varying)
@@ -58,14 +63,19 @@ class ImportProfile:
         )
 
 
-def take_note(path: Path) -> Note | None:
-    """Read and remove what a job wrote down as it left."""
+def read_note(path: Path) -> Note | None:
     try:
-        data = path.read_bytes()
-        path.unlink()
-        note: Note = marshal.loads(data)
+        note: Note = marshal.loads(path.read_bytes())
     except (OSError, ValueError, EOFError):
         return None
+    return note
+
+
+def take_note(path: Path) -> Note | None:
+    """Read and remove what a job wrote down as it left."""
+    note = read_note(path)
+    with suppress(OSError):
+        path.unlink()
     return note
 
 
@@ -87,11 +97,20 @@ class ProfileCache:
 
     def keep(self, profile: ImportProfile) -> None:
         with suppress(OSError):
-            self._path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._path.parent.mkdir(mode=0o700, exist_ok=True)  # a script may put a token in its environment
+            self._make_folder()
             write_text(self._path, json.dumps({"version": VERSION, "private": True, "lesson": asdict(profile)}))
             if len(files := list(self._path.parent.iterdir())) > _MAX_FILES:
                 min(files, key=os.path.getmtime).unlink()
+
+    def new_draft(self) -> Path:
+        """Where a job may keep a draft of its note."""
+        with suppress(OSError):
+            self._make_folder()
+        return self._path.with_suffix(f".{secrets.token_hex(4)}.draft")
+
+    def _make_folder(self) -> None:
+        self._path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._path.parent.mkdir(mode=0o700, exist_ok=True)  # a script may put a token in its environment
 
     def forget(self) -> None:
         with suppress(OSError):

@@ -6,12 +6,29 @@ A new kind is a subclass of `Workspace`, a case in `workspace_for`, and an entry
 from __future__ import annotations
 
 from labq.model.attempt import Origin
-from workers.workspaces.base import AttemptPaths, Superseded, Workspace
+from workers.remote.site import site
+from workers.workspaces.base import AttemptPaths, HostFault, Superseded, Workspace
 from workers.workspaces.own import OwnWorkspace
+from workers.workspaces.remote import RemoteWorkspace
+from workers.workspaces.scratch import ScratchWorkspace
 from workers.workspaces.shared import SharedWorkspace
 
-__all__ = ["AttemptPaths", "OwnWorkspace", "SharedWorkspace", "Superseded", "Workspace", "workspace_for"]
+__all__ = [
+    "AttemptPaths",
+    "HostFault",
+    "OwnWorkspace",
+    "RemoteWorkspace",
+    "ScratchWorkspace",
+    "SharedWorkspace",
+    "Superseded",
+    "Workspace",
+    "workspace_for",
+]
 
 
 def workspace_for(origin: Origin) -> Workspace:
+    if origin.scratch:
+        return ScratchWorkspace(origin)
+    if here := site():
+        return RemoteWorkspace(origin, here)
     return OwnWorkspace(origin) if origin.own_workdir else SharedWorkspace(origin)

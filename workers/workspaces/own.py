@@ -22,13 +22,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from labq.files import exists_now, write_text
+from labq.files import exists_now, is_folder, remove, write_text
 from labq.model.attempt import AttemptSpec
+from labq.model.handover import hand_over
 from labq.model.outcome import Notice
 from labq.model.paths import AttemptDir, JobDir
 from workers.workspaces.repeats import notice_repeats
 from workers.workspaces.shared import SharedWorkspace
-from workers.workspaces.slots import BYTECODE, Source, is_folder, remove, signature
+from workers.workspaces.slots import BYTECODE, Source, signature
 
 
 @dataclass
@@ -81,7 +82,8 @@ class OwnWorkspace(SharedWorkspace):
         job = self._run.job(spec.work.job.name)
         if not pool or job.last_attempt() > spec.number:  # then its successor has taken its files
             return []
-        differences, touched = pool.source.differences(slot := self._run.slot(_slot_name(job)))
+        hand_over(self._run, slot := self._run.slot(_slot_name(job)))
+        differences, touched = pool.source.differences(slot)
         self._keep(spec, job.attempt(spec.number), slot, differences, pool.source)
         (job.path / ".git").unlink(missing_ok=True)  # it led into the slot
         slot.rename(spare := self._spare_slot())
@@ -92,6 +94,7 @@ class OwnWorkspace(SharedWorkspace):
 
     def _salvage(self, spec: AttemptSpec, attempt: AttemptDir, slot: Path) -> None:
         if exists_now(slot) and is_folder(slot):
+            hand_over(self._run, slot)
             source = Source(self._run.src, self.origin.shared, attempt.slot_listing)
             self._keep(spec, attempt, slot, source.differences(slot)[0], source)
         attempt.cwd.unlink(missing_ok=True)

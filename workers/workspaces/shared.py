@@ -9,9 +9,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from labq.files import exists_now, is_out_of_reach, write_text
+from labq.files import exists_now, is_out_of_reach, unmask_group, write_text
+from labq.model.accounts import Account
 from labq.model.attempt import AttemptSpec, Origin, Prepared
 from labq.model.commands import render_files
+from labq.model.handover import hand_over, is_anothers
+from labq.model.left import require_fetched
 from labq.model.outcome import Outcome
 from labq.model.paths import ORIGINAL_REPOSITORY, PROJECT, RunPaths, resolved, write_outcome
 from labq.reading.scoring import note_files_before
@@ -23,6 +26,7 @@ class SharedWorkspace(Workspace):
         super().__init__(origin)
         self._run = RunPaths(Path(origin.run_dir))
         self._cwd = self._run.src if origin.frozen else Path(origin.project)
+        self._written = self._run.jobs
 
     def refusal(self, host: str) -> str | None:
         try:
@@ -30,12 +34,26 @@ class SharedWorkspace(Workspace):
             is_seen = is_seen and json.loads(self._run.info.read_bytes())["id"] == self.origin.run_id
         except (OSError, ValueError, KeyError):
             is_seen = False
+        if closed := self._closed(host):
+            return closed
         if not is_seen:
             return f"{host} cannot see {self._cwd}; all hosts must share it and the run directory"
-        if not os.access(self._run.jobs, os.W_OK | os.X_OK):
-            return f"the worker on {host} may not write in {self._run.jobs}; give its user write access"
+        if not os.access(self._written, os.W_OK | os.X_OK):
+            return f"the worker on {host} may not write in {self._written}; give its user write access"
         if not os.access(python := resolved(self.origin.python, self.origin.project), os.X_OK):
             return f"{host} has no {python}; share the environment, or set `python`"
+        return None
+
+    def _closed(self, host: str) -> str | None:
+        """The refusal, where permissions are the cause."""
+        me, run, python = Account.of(os.getuid()), self._run, Path(resolved(self.origin.python, self.origin.project))
+        who = f"the worker on {host} runs as {me.name}, who may not"
+        if me.is_kept_from(run.info) or me.is_kept_from(run.jobs, os.W_OK) or me.is_kept_from(run.src):
+            return f"{who} write in {run.path}; {me.to_work_in(run.path.parent, run.path)}"
+        if me.is_kept_from(self._cwd):
+            return f"{who} read {self._cwd}; {me.to_read([self._cwd])}"
+        if me.is_kept_from(python, os.X_OK):
+            return f"{who} run {python}; {me.to_run(python)}"
         return None
 
     def is_out_of_reach(self) -> bool:
@@ -43,6 +61,8 @@ class SharedWorkspace(Workspace):
 
     def prepare(self, spec: AttemptSpec) -> Prepared:
         job = self._run.job(spec.work.job.name)
+        if is_anothers(self._run):  # for good, since a process has one umask. Jobs inherit it
+            unmask_group()
         if spec.number > 1:  # another host may have made these since this one looked
             for folder in (job.attempt(spec.number - 1).path, job.out, job.work):
                 exists_now(folder)
@@ -52,6 +72,8 @@ class SharedWorkspace(Workspace):
             job.begin_attempt(spec.number)
         except FileExistsError:  # Redis lost its last moments, and gave out this number again
             raise Superseded from None
+        for name in spec.work.job.upstream.values():
+            require_fetched(self._run.job(name))
         prepared = Prepared(self._make_workdir(spec))
         paths, stage = self.locate(spec, prepared), spec.work.stage
         for path, text in render_files(spec.work, paths.places).items():
@@ -71,11 +93,21 @@ class SharedWorkspace(Workspace):
 
     def locate(self, spec: AttemptSpec, prepared: Prepared) -> AttemptPaths:
         origin, job = self.origin, self._run.job(spec.work.job.name)
-        places = replace(self._run.places(spec.work, origin.project, origin.python), checkpoint=prepared.checkpoint)
+        checkpoint = prepared.checkpoint and str(self._run.path / prepared.checkpoint)
+        places = replace(self._run.places(spec.work, origin.project, origin.python), checkpoint=checkpoint)
         cwd = self._run.slot(prepared.workdir) if prepared.workdir else self._cwd
         original = Path(origin.project) if origin.frozen else None
         folders = [Path(places.out), job.work]
         return AttemptPaths(self._run.path, job, job.attempt(spec.number), cwd, original, places, folders)
+
+    def join(self, spec: AttemptSpec, prepared: Prepared) -> Prepared:
+        if prepared.is_mirrored:  # its leader has made these on a disk of its own
+            prepared = replace(prepared, workdir=self._make_workdir(spec))
+            paths = self.locate(spec, prepared)
+            paths.attempt.cwd.unlink(missing_ok=True)  # work/ is the leader's
+            for path, text in render_files(spec.work, paths.places).items():
+                write_text(Path(path), text)
+        return prepared
 
     def _make_workdir(self, spec: AttemptSpec) -> str | None:
         return None
@@ -86,6 +118,13 @@ class SharedWorkspace(Workspace):
             write_outcome(job.attempt(spec.number).result, spec.work.job.name, outcome)
             if job.last_attempt() == spec.number:
                 (job.path / ".git").unlink(missing_ok=True)
+        hand_over(self._run, job.path, *self._written_elsewhere(spec))
+
+    def _written_elsewhere(self, spec: AttemptSpec) -> list[Path]:
+        """Where a job's files are, besides its own directory. An unfrozen project is not labq's to change."""
+        out = [Path(resolved(spec.work.job.out, self.origin.project))] if spec.work.job.out else []
+        shared = [self._run.src / place for place in self.origin.shared] if self.origin.own_workdir else [self._run.src]
+        return [*out, *shared]
 
 
 def _newest(pattern: str, paths: AttemptPaths) -> str | None:

@@ -10,11 +10,10 @@ import os
 import shutil
 import stat
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from labq.files import write_text
+from labq.files import is_folder, remove, write_text
 from labq.model import codec
 
 # No job's own work. What was compiled from an unchanged file serves the next job too.
@@ -129,27 +128,6 @@ class Source:
                     if name not in folder.files or os.path.join(place, name) in differences:
                         compiled.unlink()  # Python tells its source only by the size and the second
                 os.utime(slot / place, ns=(folder.mtime_ns, folder.mtime_ns))
-
-
-def is_folder(path: str | Path) -> bool:
-    """A real one, and no link to one."""
-    try:
-        return stat.S_ISDIR(os.lstat(path).st_mode)
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-
-
-def remove(path: Path) -> None:
-    """Whatever is there, read-only folders included. A link's target stays."""
-    if not is_folder(path):
-        with suppress(FileNotFoundError, NotADirectoryError):
-            os.unlink(path)
-        return
-    with suppress(PermissionError):  # another user's, in a group's folder
-        os.chmod(path, 0o770)
-    for name in os.listdir(path):
-        remove(path / name)
-    os.rmdir(path)
 
 
 def _target(link: str) -> str | None:

@@ -1,1 +1,1 @@
-"""Weights & Biases sweep files, translated into a plan (see docs/wandb.md). Private."""
+"""Weights & Biases sweep files, translated into a plan (see docs/howto/wandb.md). Private."""

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from producers.config.fields import Text, choice, whole
 from producers.config.messages import Section
-from producers.config.schema import Metrics
+from producers.config.metrics import Metrics
 from producers.config.search import Number
 
 

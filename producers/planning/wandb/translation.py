@@ -208,8 +208,6 @@ class _Translation:
             raise self.document.error(key, "give `min_iter`, or `max_iter` with `s`.")
         if (factor := max(2, round(keys.eta))) != keys.eta:
             self.project.note([*key, "eta"], f"the steps follow this, but at each the best 1/{factor} go on.")
-        if (declared := self.file.metrics.get(goal.name)) and declared.file:
-            raise self.document.error(key, f"`{clip(goal.name)}` is read from a file at the end. Log or print it.")
         return Pruning(MAIN_STAGE, goal.name, goal.goal == "maximize", rungs, factor, counts_reports=True)
 
     def _grid(self, plan: Plan) -> list[Job]:

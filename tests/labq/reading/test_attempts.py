@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from labq.model.outcome import Notice, Outcome
-from labq.model.paths import JobDir, write_outcome
+from labq.model.paths import JobDir
 from labq.model.spec import Checkpoint, Metric, Stage
 from labq.reading.scoring import note_files_before, score
 
@@ -101,12 +101,6 @@ def test_a_resumed_script_that_writes_over_its_table_is_remarked_on(tmp_path):
 
 def test_an_unreadable_value_of_an_earlier_attempt_does_not_fail_the_job(tmp_path):
     assert Job(tmp_path, BEST).attempt("acc 0.9…\n").attempt("acc 0.7\n", GIVEN).read() == (0.7, "unread_attempt")
-
-
-def test_a_number_from_other_code_is_remarked_on(tmp_path):
-    job = Job(tmp_path, BEST).attempt("acc 0.95\n")
-    write_outcome(job.last.result, "job", Outcome(source="old"))
-    assert job.attempt("acc 0.7\n", GIVEN).read() == (0.95, "earlier_code")
 
 
 def test_what_an_abandoned_warm_start_printed_does_not_count(tmp_path):

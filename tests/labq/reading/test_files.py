@@ -3,8 +3,12 @@ import math
 import pytest
 
 from labq.reading import files as metric_files
-from labq.reading.files import Unreadable, keys_in, numbers_in
+from labq.reading.files import Keyed, Unreadable, keys_in
 from labq.reading.parts import Part
+
+
+def numbers_in(part, key):
+    return (value for _, value in Keyed(key).read(part))
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from labq.reading.logs import MAX_LINE_CHARS, Tailer, last_error, tail
+from labq.reading.parts import Part
 
 FRAME = 'Traceback (most recent call last):\n  File "train.py", line 3, in <module>\n    main()\n'
 
@@ -110,16 +111,15 @@ def test_lightning_clis_complaint_is_an_error_and_what_only_resembles_one_is_not
     assert last_error(log(f"{FRAME}KeyError: 3\nerror: Recipe `train` failed\n")) == "KeyError: 3"
 
 
-def test_a_tailer_gives_each_line_once_and_only_when_it_is_whole(tmp_path):
+def test_a_tailer_gives_each_byte_once(tmp_path):
     tailer = Tailer(log := tmp_path / "log.txt")
-    assert list(tailer.new_lines()) == []
-    log.write_bytes(b"one\n10%\r2")
-    assert list(tailer.new_lines()) == ["one\n10%\r"]
-    log.write_bytes(b"one\n10%\r20%\nrest")
-    assert list(tailer.new_lines()) == ["20%\n"]
-    assert list(tailer.new_bytes()) == [b"rest"]
+    assert list(tailer.new_bytes()) == []
+    log.write_bytes(b"one\n2")
+    assert list(tailer.new_bytes()) == [b"one\n2"]
+    log.write_bytes(b"one\n20%")
+    assert list(tailer.new_bytes()) == [b"0%"]
 
 
-def test_a_tailer_gets_past_a_line_that_is_longer_than_it_reads_at_once(tmp_path):
-    (log := tmp_path / "log.txt").write_bytes(b"x" * 3_000_000 + b"\nloss: 1\n")
-    assert "".join(Tailer(log).new_lines()).endswith("\nloss: 1\n")
+def test_a_line_that_is_longer_than_the_budget_does_not_stop_a_follower(tmp_path):
+    (log := tmp_path / "log.txt").write_bytes(b"x" * 300_000 + b"\nloss: 1\rlo")
+    assert Part(log, 0, log.stat().st_size).whole_lines(1000).end == log.stat().st_size - 2

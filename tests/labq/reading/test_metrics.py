@@ -7,7 +7,8 @@ import pytest
 from labq.model.paths import JobDir
 from labq.model.spec import Metric, Stage
 from labq.reading.listings import list_files
-from labq.reading.metrics import files_named, read_metrics
+from labq.reading.metrics import read_metrics
+from labq.reading.sources import Sources, files_named
 
 SCORE = Metric("acc", text="accuracy: {}%", file="log.txt*", fallback=Metric("acc", text="accuracy: {}%"))
 
@@ -28,7 +29,7 @@ class Attempt:
 
     def read(self, *metrics, before=None):
         self.dir.files_before.write_text(json.dumps(before or {}))
-        return read_metrics(Stage(metrics=list(metrics)), self.dir, [self.out])
+        return read_metrics(Sources(Stage(metrics=list(metrics)), self.dir, [self.out], is_complete=True))
 
 
 @pytest.fixture

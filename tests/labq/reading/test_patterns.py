@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from labq.reading import patterns
+from labq.reading.hints import nearest_lines
 from labq.reading.parts import Part
-from labq.reading.patterns import Pattern, nearest_lines
+from labq.reading.patterns import Pattern
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 

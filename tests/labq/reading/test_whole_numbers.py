@@ -11,6 +11,7 @@ from rich.table import Table
 from labq.model.paths import JobDir
 from labq.model.spec import Metric, Stage
 from labq.reading.metrics import read_metrics
+from labq.reading.sources import Sources
 
 FORMS = [{"text": "x: {}"}, {"regex": r"x: (\S+)"}, {"regex": r"x: ([\d.]+)"}]
 
@@ -23,7 +24,7 @@ def read(tmp_path):
 
     def read(content, **keys):
         (job.out / keys["file"] if "file" in keys else attempt.log).write_text(content, encoding="utf-8")
-        reading = read_metrics(Stage(metrics=[Metric("m", **keys)]), attempt, [job.out])
+        reading = read_metrics(Sources(Stage(metrics=[Metric("m", **keys)]), attempt, [job.out], is_complete=True))
         value = reading.missing[0].cause.text if reading.missing else reading.values["m"]
         return value, *(notice.code for notice in reading.notices)
 

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from labq.reading.patterns import Pattern
 from producers import cli
 from producers.commands.json_schema import config_schema
-from producers.config.starter import draft_script
+from producers.config.starter.from_script import draft_script
 from tests.jobs import states
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -167,8 +167,9 @@ def validator():
 
 
 def test_the_schema_accepts_the_examples_and_the_configs_in_the_docs(validator):
-    texts = [path.read_text() for path in ROOT.glob("examples/**/*.yaml") if "runs" not in path.parts]
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    paths = [path for path in ROOT.glob("examples/**/*.yaml") if "runs" not in path.parts]
+    texts = [path.read_text() for path in paths if path.name != "paper.yaml"]
+    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
         blocks = re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)
         texts += [
             block
@@ -209,7 +210,7 @@ def test_help_has_an_example_fits_80_columns_and_is_in_the_reference(verb):
     shown = CliRunner().invoke(cli.root, [*verb.split(), "--help"], prog_name="labq").output
     assert re.search(rf"^ +(.*\()?labq {verb}", shown, re.MULTILINE)
     assert max(map(len, shown.splitlines())) <= 80
-    reference = (ROOT / "docs" / "commands.md").read_text()
+    reference = (ROOT / "docs/reference/commands.md").read_text()
     assert f"labq {verb}" in reference
     if verb != "slurm":  # which has a page of its own
         assert not [flag for flag in re.findall(r"^  (?:-\w, )?(--[\w-]+)", shown, re.M) if flag not in reference]
@@ -226,3 +227,10 @@ def test_bash_completes_verbs_runs_and_jobs(lab):
         try labq wa; try labq logs 0; try labq logs sweep x-1
     """
     assert lab.run("bash", "-c", script).stdout.splitlines() == ["watch", "00000-sweep", "x-10 x-11"]
+
+
+def test_help_begins_with_the_five_verbs_of_the_first_day_and_lists_every_verb_once():
+    shown = CliRunner().invoke(cli.root, ["--help"], prog_name="labq").output
+    verbs = re.findall(r"^  ([a-z]+)  ", shown, re.MULTILINE)
+    assert verbs[:5] == ["init", "grid", "watch", "logs", "report"]
+    assert sorted(verbs) == sorted(cli.VERBS)

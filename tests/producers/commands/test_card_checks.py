@@ -35,9 +35,9 @@ cuda = types.SimpleNamespace(is_available=lambda: {works} and os.environ["CUDA_V
 )
 def test_the_jobs_own_torch_is_asked(tmp_path, torch, host, grade, text):
     (tmp_path / "torch.py").write_text(torch)
-    [(found, _, said, remedy)] = examine_cards([host], sys.executable, {"PYTHONPATH": str(tmp_path)})
-    assert (found, bool(remedy)) == (grade, grade != "ok")
-    assert text in said
+    [found] = examine_cards([host], sys.executable, {"PYTHONPATH": str(tmp_path)})
+    assert (found.grade, bool(found.remedy)) == (grade, grade != "ok")
+    assert text in found.text
 
 
 def test_amd_cards_are_said_to_be_unmanaged_unless_the_job_wants_none():
@@ -48,7 +48,7 @@ def test_amd_cards_are_said_to_be_unmanaged_unless_the_job_wants_none():
         fit_to_local(Plan("p", "/src", "python", {"main": Stage(resources=Resources(gpus))}), [host], said.append)
         return said
 
-    assert "labq does not manage" in next(examine_cards([host], sys.executable, {}))[2]
+    assert "labq does not manage" in next(examine_cards([host], sys.executable, {})).text
     assert "labq does not manage" in notes(None)[0]
     assert notes(0) == []
     with pytest.raises(BadInput, match="only AMD cards"):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from labq.errors import BadInput
 from labq.model.commands import render_argv
 from producers.commands.authoring import init
-from producers.config.starter_command import draft_command
+from producers.config.starter.from_command import draft_command
 from tests.producers.helpers import places, plan
 
 
@@ -79,3 +79,12 @@ def test_a_shell_script_is_a_command_only_after_the_dashes(project):
     assert drafted("--", "train.py") == drafted("train.py")
     with pytest.raises(BadInput, match="names no program"):
         drafted("--", "A=1")
+
+
+@pytest.mark.parametrize("name", ["wine", "010", "a b"])
+def test_a_dataset_flag_becomes_the_axis_that_tables_average_over(project, name):
+    argv = ["python", "train.py", "--dataset", name]
+    submission = plan(drafted("--", *argv))
+    assert only_command(submission) == argv and submission.jobs[0].dataset.text == name
+    (project / "flags.py").write_text(f"parser.add_argument('--dataset', default={name!r})")
+    assert plan(drafted("flags.py")).jobs[0].dataset.text == name

@@ -127,6 +127,19 @@ def test_logs_follows_every_rank_into_the_next_attempt(lab):
     assert "has no attempt 3" in lab.labq("logs", "0", "--attempt", "3", code=2).stderr
 
 
+def test_logs_follows_a_job_that_is_run_afresh(lab):
+    sweep = Steered(lab, [1, 2])
+    sweep.hold(2)
+    lab.submit()
+    wait_until(lambda: "succeeded" in lab.labq("status", "0").stdout, "the first job", 60)
+    follower = lab.spawn("labq", "logs", "0", "-f")
+    wait_until(lambda: "score: 1" in follower.log.read_text(), "its output", 60)
+    lab.labq("resume", "0", "--rerun", "x=1", "--detach")
+    sweep.release(2)
+    assert follower.wait(60) == 0
+    assert follower.log.read_text().count("score: 1") == 2
+
+
 def test_the_status_of_a_large_run_is_short_and_does_not_read_its_jobs(lab):
     Steered(lab, range(300), queue="nobody")
     run = lab.submit()

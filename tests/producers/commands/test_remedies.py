@@ -50,8 +50,10 @@ def test_those_for_a_redis_users_rights(local):
     admin.execute_command("ACL", "SETUSER", "labq", "on", ">PASSWORD", "~labq:*", "+@all", "-info")
     said = remedies(local, LABQ_BROKER=url)
     assert "Allow +info" in said
-    assert "as in docs/security.md" in said
-    rules = re.search("^user (labq .*)", (Path(__file__).parents[3] / "docs/security.md").read_text(), re.MULTILINE)[1]
+    assert "as in docs/explanation/security.md" in said
+    rules = re.search(
+        "^user (labq .*)", (Path(__file__).parents[3] / "docs/explanation/security.md").read_text(), re.MULTILINE
+    )[1]
     if admin.info()["redis_version"].startswith("6.0"):
         rules = re.sub(r" (resetchannels|&\S+)", "", rules)
     admin.acl_deluser("labq")
@@ -83,8 +85,8 @@ def test_those_for_a_workers_host(local, runs):
     said = remedies(local, "sweep.yaml")
     assert "Mount it at that path" in said
     local.run("nsenter", "-m", "-t", worker.pid, "sh", "-ec", f"{re.search('`(mount .*?)`', said)[1]}; umount {runs}")
-    assert "a common group, `chmod g+ws` there and `umask 002`" in remedies(local, "sweep.yaml")
-    said = local.run("sh", "-ec", f"chgrp 950 {runs}; chmod g+ws {runs}; umask 002; labq doctor sweep.yaml").stdout
+    remedy = re.search("`(mkdir .*?)`", remedies(local, "sweep.yaml"))[1]
+    said = local.run("sh", "-ec", f"{remedy}; umask 077; labq doctor sweep.yaml").stdout
     assert not re.search("^(warn|FAIL)", said, re.MULTILINE)
 
 

@@ -92,7 +92,7 @@ def test_a_config_from_python_may_hold_arrays_ranges_and_paths():
         ("timeout: soon\n", "line 2: timeout:", "duration"),
         ("name: a/b\n", "line 2: name:", "letters, digits"),
         ("seeds:\n- 1\n- x\n", "line 4: seeds[1]:", "whole numbers"),
-        ("grid: [1]\n", "line 2: grid:", "expected a mapping"),
+        ("grid: [1]\n", "line 2: grid[0]:", "expected a mapping"),
         ("grid:\n  lr: 1, 2\n", "line 3: grid.lr:", "write [1, 2]"),
         ("grid: {lr: []}\n", "line 2: grid.lr:", "empty"),
         ("env: {A: '${LABQ_NOT_SET}'}\n", "line 2: env.A:", "LABQ_NOT_SET is not set"),
@@ -139,6 +139,11 @@ def test_set_replaces_and_adds_keys():
     submission = plan(RUN + "grid: {optim.lr: [1]}\nseeds: [1]", *overrides)
     assert arguments(submission) == [["--optim.lr", lr, "--note", "a: b #1", "--seed", "5"] for lr in ("1e-3", "007")]
     assert submission.plan.stages["main"].resources.gpus == 2
+
+
+@pytest.mark.parametrize("empty", ['""', "''", ""])
+def test_set_gives_empty_text_as_text(empty):
+    assert arguments(plan(RUN, f"params.x={empty}")) == [["--x", ""]]
 
 
 def test_a_mistake_in_set_is_blamed_on_set():

@@ -121,3 +121,10 @@ def test_a_launcher_of_another_environment_is_pointed_out(project, monkeypatch):
 def test_with_no_other_environment_no_process_is_started(monkeypatch):
     monkeypatch.delattr(subprocess, "Popen")
     assert plan(RUN).plan.python == sys.executable
+
+
+@pytest.mark.parametrize(("ddp", "needs_torch"), [("", False), ("ddp: 2", True)])
+def test_a_function_in_a_group_needs_torch_though_it_imports_none(ddp, needs_torch):
+    make_environment(".venv", torch="0.1")
+    write({"model.py": "def fit(): pass"})
+    assert any("torch 0.1" in note for note in plan(f"function: model.fit\n{ddp}").notes) == needs_torch

@@ -180,3 +180,9 @@ def test_a_later_key_counts_though_it_holds_an_anchor_and_a_parameter_may_have_i
 )
 def test_a_working_directory_or_checkpoint_that_cannot_work_is_refused(keys, remedy):
     assert remedy in refusal(keys)
+
+
+def test_looking_for_a_function_repeats_none_of_pythons_warnings_about_its_file(project, recwarn):
+    (project / "train.py").write_text('PATTERN = "\\d"\ndef fit():\n    return {}\n')
+    plan_function("train.fit", {}, settings={})
+    assert not [each for each in recwarn if "invalid escape" in str(each.message)]

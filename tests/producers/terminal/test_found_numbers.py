@@ -58,3 +58,12 @@ def test_a_run_with_no_config_file_gets_one_command_and_a_single_job_none(lab):
     found = [(row["val_acc"], row["test_acc"], row["attempts"]) for row in lab.results()]
     assert found == [("0.1", "0.01", "1"), ("0.2", "0.02", "1")]
     assert "no metrics" not in lab.labq("run", "--", "python", "train.py", "1").stderr
+
+
+def test_the_advice_for_a_printed_dict_is_readable_and_works(lab):
+    lab.write("train.py", "print({'eval_loss': 0.25})")
+    lab.write("cmds.txt", "python train.py 1\npython train.py 2\n")
+    advice = lab.labq("run", "--file", "cmds.txt").stderr
+    assert "--set \"metrics.eval_loss='eval_loss': {}\"" in advice
+    lab.run("bash", "-c", advice[advice.index("labq resume") :])
+    assert [row["eval_loss"] for row in lab.results()] == ["0.25", "0.25"]

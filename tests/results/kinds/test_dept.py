@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from labq.model.outcome import Outcome
@@ -49,3 +51,14 @@ def test_the_mail_shows_each_points_table(tmp_path, kind):
     body = message.get_body([kind]).get_content()
     assert "FINISHED" in message["Subject"]
     assert all(words in body for words in ("b2n-CoOp-vit-lr1", "b2n-CoOp-vit-lrB-16", "H_seed1", "32.00", "Time taken"))
+
+
+def test_the_mail_names_the_table_whose_seeds_ran_different_code(tmp_path):
+    run = replay(tmp_path, lambda job: 50, train__seeds=[1, 2], grid_search=search(lr=[1, 2]))
+    view, first = run.view, run.view.jobs[0]
+    for job in view.jobs:
+        view.outcomes[job.name] = replace(view.outcome(job), source="old" if job is first else "new")
+    mixed, sound = run.extra_tables()
+    assert run.table().closing == [f"Mixed code is not marked in {mixed.name}."] and mixed != sound
+    text = compose(run, 1).get_body(["plain"]).get_content()
+    assert text.count("For one version: start a new run.") == 1  # DePT has no --rerun

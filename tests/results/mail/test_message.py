@@ -96,3 +96,10 @@ def test_a_huge_run_makes_a_small_mail(run, received, monkeypatch):
     assert len(got.attachments) == 1
     for text in ("results.csv is too large", "450 more in summary.csv", f"the rest is in {run.error_file}"):
         assert text in got.text
+
+
+def test_the_mail_names_an_incomplete_point_that_is_better(run, received):
+    run.finished.touch()
+    message = received(Sweep(maximize="acc").add({"x": 1}, [90, 91]).add({"x": 2}, [97, State.FAILED])).message
+    for kind in ("plain", "html"):
+        assert "An incomplete point is better so far: acc 97 with x=2" in message.get_body([kind]).get_content()

@@ -1,4 +1,4 @@
-"""Runs made in this process from plans and outcomes, and their pages as trees."""
+"""Runs made in this process from plans and outcomes, and their pages' data."""
 
 import base64
 import json
@@ -7,7 +7,6 @@ import pickle
 import random
 from dataclasses import replace
 from html.parser import HTMLParser
-from xml.etree.ElementTree import TreeBuilder
 
 from labq.model.outcome import Outcome
 from labq.model.search import Dimension, Search
@@ -15,6 +14,7 @@ from labq.model.spec import Job
 from labq.model.states import State
 from labq.model.values import Value
 from results.kinds import kind_of
+from results.page.rendering import part_of
 from results.page.writer import PageWriter
 from results.recording.dataset import Dataset
 from results.rundir import Commit, RunDir, RunInfo
@@ -23,58 +23,53 @@ from tests.results.sweeps import Sweep
 
 T0 = 1_700_000_000
 HOSTILE = "</script></style></title>\"'><img src=//x.invalid/a onerror=alert(1)>{{7*7}}&lt;\x00\x1b[31m\udc80\u202e"
-_VOID = {"meta", "link", "img"}
 
 
 class Page(HTMLParser):
-    """It refuses markup that is not nested properly."""
+    """A report.html: its tags, and the parts of its data, by name."""
 
     def __init__(self, path):
         super().__init__()
-        self.path, self.source, self._tree, self._open = path, path.read_text("utf-8"), TreeBuilder(), []
+        self.source, self.tags = path.read_text("utf-8"), []
         self.feed(self.source)
-        assert not self._open
-        self.root = self._tree.close()
+        for name in ("head", "table", "analysis", "faults", "curves"):
+            setattr(self, name, json.loads(part_of(self.source, name)))
 
     def handle_starttag(self, tag, attrs):
-        self._tree.start(tag, dict(attrs))
-        self._tree.end(tag) if tag in _VOID else self._open.append(tag)
+        self.tags.append((tag, dict(attrs)))
 
-    def handle_endtag(self, tag):
-        assert self._open.pop() == tag
-        self._tree.end(tag)
-
-    def handle_data(self, data):
-        if self._open:
-            self._tree.data(data)
-
-    def part(self, id):
-        return self.root.find(f".//*[@id='{id}']")
-
-    def rows(self, id="points"):
-        return [[text(cell) for cell in row] for row in self.part(id).iter("tr")]
-
-    def charts(self, id):
-        return {text(figure[0]): figure for figure in self.part(id).iter("figure")}
+    def rows(self, by_dataset=False):
+        """Each point's rank, parameters, figures and n, as text."""
+        table, rows = self.table, []
+        for _, rank, _, places, _, means in table["points"]:
+            params = [values[at][0] for (*_, values), at in zip(table["params"], places, strict=True) if at is not None]
+            for dataset, figures, n, planned in means[:-1] if by_dataset else means[-1:]:
+                where = [table["datasets"][dataset][0]] if by_dataset else []
+                numbers = [" ".join(figure[1:]).strip() for figure in figures]
+                rows.append([str(rank or ""), *params, *where, *numbers, f"{n}/{planned}"])
+        return rows
 
     def tiles(self):
-        return [text(tile) for tile in with_class(self.root, "tile")]
+        return [" ".join(filter(None, tile)) for tile in self.head["tiles"]]
+
+    def charts(self):
+        return {chart["title"]: chart for chart in (self.analysis.get("effects") or [[]])[0]}
+
+    def lines(self, name, by_time=False, smooth=1):
+        """By job. A mean's is None."""
+        lines = (line for line in self.curves["lines"] if (line["by_time"], line["smooth"]) == (by_time, smooth))
+        return {line["job"]: line for line in lines if line["name"] == name}
+
+    def frames(self):
+        return {key: pictures for key, _, pictures in self.analysis["frames"]}
 
     def pictures(self):
-        return [base64.b64decode(image.get("src").partition(",")[2]) for image in self.root.iter("img")]
+        return [base64.b64decode(url.partition(",")[2]) for each in self.frames().values() for _, url in each]
 
 
-def text(element):
-    return " ".join(" ".join(element.itertext()).split())
-
-
-def with_class(element, name):
-    return [each for each in element.iter() if name in each.get("class", "").split()]
-
-
-def dots(figure):
+def dots(chart):
     """Each dot's place, by its tip."""
-    return {text(g): (float(g[-1].get("cx")), float(g[-1].get("cy"))) for g in figure.iter("g")}
+    return {tip: (x, y) for x, y, _, tip, *_ in chart["dots"]}
 
 
 def view_of(root, sweep, **info):
@@ -85,9 +80,9 @@ def view_of(root, sweep, **info):
     return view
 
 
-def write(view, writer=None, summing=None):
-    assert (writer or PageWriter()).write(summing or kind_of(view))
-    assert "Left out after an error" not in view.run.report.read_text("utf-8")
+def write(view, writer=None, kind=None):
+    assert (writer or PageWriter()).write(kind or kind_of(view))
+    assert '"missing":[]' in view.run.report.read_text("utf-8")
     return view.run.report
 
 
@@ -104,7 +99,10 @@ def log(view, job, records, attempt=1):
     folder = view.run.job(job).attempt(attempt)
     folder.path.mkdir(parents=True, exist_ok=True)
     with open(folder.logged, "a") as file:
-        file.writelines(json.dumps({"time": 0, "step": step, "metrics": metrics}) + "\n" for step, metrics in records)
+        file.writelines(
+            json.dumps({"time": T0 + 2 * n, "step": step, "metrics": metrics}) + "\n"
+            for n, (step, metrics) in enumerate(records)
+        )
 
 
 def search(points):

@@ -7,7 +7,7 @@ from labq.model.outcome import Share
 from labq.model.states import State
 from labq.model.upgrade import outcome_from
 from results.page.timeline import LEFT, MAX_BARS, RIGHT
-from tests.results.page.pages import T0, page_of, ran, text, view_of, with_class
+from tests.results.page.pages import T0, page_of, ran, view_of
 from tests.results.sweeps import Sweep
 
 
@@ -15,11 +15,10 @@ def lanes(tmp_path, outcomes):
     """Each bar's kind, its start and end in percent, and its height on the page."""
     page = page_of(view_of(tmp_path, Sweep().add({}, outcomes)))
 
-    def bar(rect):
-        x, width = float(rect.get("x")) - LEFT, float(rect.get("width"))
-        return rect.get("class"), *(round(100 * at / (RIGHT - LEFT)) for at in (x, x + width)), float(rect.get("y"))
+    def bar(x, y, width, _, kind, *__):
+        return kind, *(round(100 * (at - LEFT) / (RIGHT - LEFT)) for at in (x, x + width)), y
 
-    return {text(lane[0]): list(map(bar, lane[1:])) for lane in with_class(page.root, "lane")}
+    return {label: [bar(*each) for each in bars] for label, _, _, bars in page.analysis["timeline"][0]}
 
 
 def test_each_card_has_a_lane_and_jobs_that_share_it_do_not_hide_each_other(tmp_path):

@@ -11,12 +11,12 @@ from labq.model.states import State
 from labq.model.sweep import Sweep
 from labq.model.values import Value
 from labq.reading import matching
+from results.analysis.aggregate import summarize
+from results.best import noise_remark
 from results.rundir import RunDir
-from results.search.best import noise_remark
 from results.search.history import importances, progress
 from results.search.pruning import Curve, Pruner
 from results.search.trials import trials_of
-from results.tables.aggregate import summarize
 from tests.results import sweeps
 
 PRUNING = Pruning("main", "loss", False, [2, 6], 3)
@@ -93,7 +93,7 @@ def test_a_regex_that_is_too_slow_is_given_up_once_and_other_points_are_still_pr
     assert not pruner.judge(stuck, field.outcomes)
     assert not pruner.judge(field.point([9, 1]), field.outcomes)
     assert "loss 5 at step 2" in pruner.judge(field.point([9, 5]), field.outcomes)
-    monkeypatch.setattr(matching, "_take_child", lambda: pytest.fail("the slow regex was tried again"))
+    monkeypatch.setattr(matching.UsersRegex, "find", lambda *_: pytest.fail("the slow regex was tried again"))
     with open(field.run.job(stuck.jobs[0].name).attempt(1).log, "a") as log:
         log.write("loss: 8\n")
     assert not pruner.judge(stuck, field.outcomes)
@@ -101,7 +101,7 @@ def test_a_regex_that_is_too_slow_is_given_up_once_and_other_points_are_still_pr
 
 def test_half_a_line_is_not_read(field):
     attempt = field.run.job("a").begin_attempt(1)
-    curve = Curve(Stage(), attempt, PRINTED, PRUNING)
+    curve = Curve(Stage(), attempt, [], PRINTED, PRUNING)
     attempt.log.write_text("loss: 3\nval_loss: 8\nloss: 1")
     curve.catch_up()
     assert curve.at_rungs == []
@@ -117,7 +117,7 @@ def test_a_logged_curve_goes_by_its_steps(field, keep, counts, values):
     attempt = field.run.job("a").begin_attempt(1)
     records = [(0, {"loss": 3}), (2, {"other": 0}), (5, {"loss": 4}), (10, {"loss": 7})]
     attempt.logged.write_text("".join(json.dumps({"step": step, "metrics": m}) + "\n" for step, m in records))
-    curve = Curve(Stage(), attempt, Metric("loss", keep=keep), replace(PRUNING, counts_reports=counts))
+    curve = Curve(Stage(), attempt, [], Metric("loss", keep=keep), replace(PRUNING, counts_reports=counts))
     curve.catch_up()
     assert curve.at_rungs == values
 
@@ -161,6 +161,17 @@ def test_the_curve_of_an_attempt_that_resumed_goes_on_from_the_one_before(field,
     attempt = field.run.job("a").begin_attempt(2)
     attempt.found.write_text(json.dumps({"checkpoint": checkpoint}))
     attempt.log.write_text("loss: 7\nloss: 6\nloss: 5\n")
-    curve = Curve(Stage(), attempt, replace(PRINTED, keep="min"), PRUNING)
+    curve = Curve(Stage(), attempt, [], replace(PRINTED, keep="min"), PRUNING)
     curve.catch_up()
     assert curve.at_rungs == at_rungs
+
+
+def test_a_table_is_followed_by_its_steps_and_at_waits_for_its_value(field):
+    attempt, out = field.run.job("a").begin_attempt(1), field.run.job("a").out
+    val = Metric("val", file="m.csv", step="epoch", keep="max")
+    stage = Stage(metrics=[val, loss := Metric("loss", file="m.csv", step="epoch", at="val")])
+    curve, rows = Curve(stage, attempt, [out], loss, PRUNING), "epoch,val,loss\n1,5,50\n2,4,40\n6,9,\n"
+    for text, at_rungs in ((rows, [50]), (rows + "6,,90\n", [50, 90])):
+        (out / "m.csv").write_text(text)
+        curve.catch_up()
+        assert curve.at_rungs == at_rungs

@@ -7,7 +7,8 @@ import pytest
 from labq.model.outcome import Outcome
 from labq.model.states import State
 from labq.model.values import Value
-from results.tables.stored import Table, results_table, summary_table, text_table, typed_rows, write_csv
+from results.tables.stored import Table, results_table, summary_table, typed_rows, write_csv
+from results.tables.text import text_table
 from tests.results.sweeps import Sweep, base_to_new
 
 
@@ -20,9 +21,9 @@ def test_results_have_a_row_per_job_with_values_as_typed(tmp_path):
     sweep = Sweep(params={"layers": [1, 2]}).add({"lr": Value("1e-3", 0.001)}, [done, None])
     write_csv(tmp_path / "results.csv", results_table(*sweep))
     assert (tmp_path / "results.csv").read_bytes().decode().split("\n") == [
-        "job,stage,lr,layers,dataset,seed,state,acc,attempts,host,gpus,seconds,source",
-        'job0,main,1e-3,"[1,2]",,1,succeeded,-0.5,2,gpu1,0 2,1.235,abc',
-        'job1,main,1e-3,"[1,2]",,2,waiting,,0,,,,',
+        "job,stage,lr,layers,dataset,seed,state,acc,attempts,host,gpus,seconds,source,reused_from",
+        'job0,main,1e-3,"[1,2]",,1,succeeded,-0.5,2,gpu1,0 2,1.235,abc,',
+        'job1,main,1e-3,"[1,2]",,2,waiting,,0,,,,,',
         "",
     ]
     row = typed_rows(results_table(*sweep))[1]
@@ -32,7 +33,7 @@ def test_results_have_a_row_per_job_with_values_as_typed(tmp_path):
 def test_the_summary_has_the_mean_and_sample_deviation_of_the_seeds_that_succeeded():
     pruned, failed = Outcome(State.PRUNED, 1, {"acc": 99}), Outcome(State.FAILED, 1, {"acc": 99})
     sweep = Sweep().add({"lr": 1}, [1, 2, 6]).add({"lr": 2}, [5, pruned, failed]).add({"lr": 3}, [0.1] * 3)
-    assert summary_table(*sweep).columns == ["lr", "dataset", "acc_mean", "acc_std", "n", "n_planned"]
+    assert summary_table(*sweep).columns == ["lr", "dataset", "acc_mean", "acc_std", "n", "n_planned", "mixed_code"]
     assert summary(sweep, "lr", "acc_mean", "acc_std", "n", "n_planned") == [
         (1, 3, pytest.approx(statistics.stdev([1, 2, 6])), 3, 3),
         (2, 5, None, 1, 3),

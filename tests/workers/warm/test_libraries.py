@@ -46,6 +46,12 @@ HEAVY = {
         """
         for backend in ("aot_eager", "inductor")
     },
+    "an operator of the job's own, and torch's at exit": """
+        import torch, weakref
+        own = torch.library.Library("own", "DEF")
+        own.define("twice(Tensor x) -> Tensor"); own.impl("twice", lambda x: 2 * x, "CPU")
+        weakref.finalize(own, lambda: print(torch.ops.own.twice(torch.ones(1)), torch.ops.prims.sin(torch.ones(1))))
+    """,
     "tensorboard": """
         import tempfile
         from torch.utils.tensorboard import SummaryWriter
@@ -69,6 +75,19 @@ HEAVY = {
         model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=1, n_head=1, n_embd=8))
         tokens = torch.arange(4)[None]
         print(model(tokens, labels=tokens).loss, huggingface_hub.constants.HF_HOME)
+    """,
+    "the Trainer of transformers": """
+        import tempfile, torch
+        from transformers import AutoModelForSequenceClassification as Auto, BertConfig, Trainer, TrainingArguments
+        from transformers import PrinterCallback, set_seed
+        set_seed(0)
+        model = Auto.from_config(BertConfig(vocab_size=9, hidden_size=12, intermediate_size=8, num_hidden_layers=1))
+        examples = [{"input_ids": tokens, "labels": tokens[0] % 2} for tokens in torch.randint(9, (16, 4))]
+        with tempfile.TemporaryDirectory() as folder:
+            arguments = TrainingArguments(folder, use_cpu=True, disable_tqdm=True, save_strategy="no", report_to=[])
+            trainer = Trainer(model, arguments, train_dataset=examples)
+            trainer.remove_callback(PrinterCallback)
+            print(trainer.train().training_loss, model.classifier.weight.tolist(), torch.rand(1))
     """,
 }
 

@@ -5,6 +5,8 @@ import time
 
 import pytest
 
+from workers.runner.parent import MANY_JOBS
+
 # By name: the script after `import heavy`, its exit code, and something that its output or its file must hold.
 CASES = {
     "unclosed file": ("f = open(out, 'w'); f.write('kept')", 0, "kept"),
@@ -37,6 +39,39 @@ last = Last()
 heavy.hook = lambda: last""",
         0,
         "del\n",
+    ),
+    **{
+        f"native destructor of a global that {holder} keeps alive": (
+            f"""
+import sqlite3, statistics
+print('open')
+store = sqlite3.connect(out + '.db', isolation_level=None)  # closing it removes its -wal and -shm files
+store.execute('pragma journal_mode=wal'); store.execute('create table t(x)')
+{holder}.hook = lambda: store""",
+            0,
+            "open",
+        )
+        for holder in ("heavy", "statistics")
+    },
+    "native destructor of an object that only the standard library holds": (
+        """
+import sqlite3, statistics
+def main():
+    store = sqlite3.connect(out + '.db', isolation_level=None)
+    store.execute('pragma journal_mode=wal'); store.execute('create table t(x)')
+    statistics.mean = lambda data: store
+main(); print('open')""",
+        0,
+        "open",
+    ),
+    "a last flush that imports": (
+        """
+import logging
+class Tee:
+    def flush(self): os.write(1, b'%d ' % __import__('logging').root.level)
+logging.root.setLevel(7); sys.stdout = Tee()""",
+        0,
+        "7 7",
     ),
     "C streams and exit handlers": (
         """
@@ -148,6 +183,71 @@ def test_a_library_and_what_it_does_show_only_once_it_is_imported(twins):
     assert twins.ended.start_why == "preloaded heavy, heavy.late, other"
 
 
+def test_a_name_of_a_lazy_package_brings_its_module_along(twins):
+    """As in transformers, where one module's import fills in the names that it takes from the package."""
+    package = """
+        import importlib, sys
+        class Lazy(type(sys)):
+            def __getattr__(self, name):
+                if not name.istitle(): raise AttributeError(name)
+                setattr(self, name, getattr(importlib.import_module(f"transformers.{name.lower()}"), name))
+                return vars(self)[name]
+        sys.modules[__name__].__class__ = Lazy
+    """
+    twins.install("transformers/__init__.py", package)
+    twins.install("transformers/model.py", "class Model: pass")
+    twins.install("transformers/trainer.py", "from . import Model\nclass Trainer: pass")
+    script = """
+        import sys, transformers
+        def show(): print([name for name in vars(transformers) if name.istitle()], "transformers.model" in sys.modules)
+        show()
+        print(sys.modules[transformers.Model.__module__].__name__, "transformers.trainer" in sys.modules)
+        transformers.Trainer; show()
+    """
+    twins.write("job.py", script)
+    assert "transformers.model False" in twins.compare().log
+    assert twins.ended.start_why == "preloaded transformers, transformers.model, transformers.trainer"
+    # Nor may the names that another library asks for show in a job that does without it.
+    twins.install("other.py", "from transformers import Trainer")
+    twins.write(
+        "one.py", "import sys, transformers\nif sys.argv[1:]: import other\nprint('Trainer' in vars(transformers))"
+    )
+    assert [twins.see("one.py", *words).log for words in (["other"], [])] == ["True\n", "False\n"]
+    assert twins.ended.start_why == "preloaded transformers, other"
+
+
+def test_a_lazy_packages_module_gets_what_the_job_has_patched(twins):
+    twins.install("transformers/__init__.py", "")
+    twins.install("transformers/model.py", "from heavy import Model")
+    script = """
+        import sys, heavy, transformers
+        if sys.argv[1:]: heavy.Model = int
+        import transformers.model
+        print(transformers.model.Model.__name__)
+    """
+    twins.write("job.py", script)
+    assert twins.compare().log == "Model\n"
+    assert twins.see("job.py", "patch").log.splitlines()[1:] == ["int"]
+    assert "the job has replaced heavy.Model, which transformers.model imports" in twins.ended.start_why
+
+
+def test_a_library_may_put_a_proxy_among_the_modules(twins):
+    twins.install("helper.py", "import sys; sys.modules['proxy'] = type('P', (), {'__module__': property(id)})()")
+    twins.install("other.py", "")
+    twins.write("job.py", "import heavy, other")
+    assert twins.compare().code == 0
+
+
+def test_a_lazy_packages_unsafe_module_is_left_to_the_job_but_not_the_libraries_that_it_imports(twins):
+    twins.install("transformers/__init__.py", "")
+    twins.install("transformers/model.py", "import heavy, os; print(os.environ.get('RANK'))")
+    twins.install("transformers/trainer.py", "from . import model")
+    twins.write("job.py", "import transformers.model, transformers.trainer")
+    assert twins.compare(env={"RANK": "1"}).log == "1\n"
+    preloaded, refused = twins.ended.start_why.split("; ")
+    assert (preloaded, refused.partition(":")[0]) == ("preloaded transformers, heavy", "not transformers.model")
+
+
 def test_variables_that_a_script_sets_before_an_import_take_effect(twins):
     script = """
         import os
@@ -177,6 +277,14 @@ def test_jobs_share_no_state(twins):
     _, first, second = (twins.see().log.split() for _ in range(3))
     assert twins.ended.start == "warm"
     assert [a == b for a, b in zip(first, second, strict=True)] == [True, False, False, False]
+
+
+def test_jobs_see_the_same_memory_after_their_parent_has_moved_it_to_huge_pages(twins):
+    twins.install("other.py", "table = bytearray(range(256)) * 32768")
+    twins.write("job.py", "import other, zlib; print(zlib.crc32(other.table)); other.table[::4096] = b'x' * 2048")
+    cold = twins.compare()
+    assert cold.code == 0
+    assert [(twins.see(), twins.ended.start) for _ in range(MANY_JOBS + 1)] == [(cold, "warm")] * (MANY_JOBS + 1)
 
 
 def test_jobs_of_one_parent_share_a_hash_seed_and_a_given_one_is_kept(twins):

@@ -142,6 +142,23 @@ def test_a_run_whose_parents_keep_dying_does_without(twins):
     assert "parents have died" in twins.ended.start_why
 
 
+def test_a_parent_that_makes_way_for_another_is_not_taken_to_have_died(twins, monkeypatch):
+    choose = STARTS.choose
+
+    def choose_as_another_job_starts(launch, argv, env):
+        start = choose(launch, argv, env)
+        choose(launch, argv, env | {"OTHER": "1"})
+        return start
+
+    monkeypatch.setattr(starts, "MAX_PARENTS", 1)
+    warm_up(twins)
+    with monkeypatch.context() as crowded:
+        crowded.setattr(STARTS, "choose", choose_as_another_job_starts)
+        for _ in range(starts.MAX_LOSSES):
+            assert (twins.see().code, twins.ended.start_why) == (0, "its parent was gone")
+    assert (twins.see().code, twins.ended.start) == (0, "warm")
+
+
 @pytest.mark.parametrize("stopped", [True, False])
 def test_a_hung_parent_holds_up_neither_a_stop_nor_the_job(twins, monkeypatch, stopped):
     twins.install("other.py", "import os, time\nif 'LABQ_OUT' not in os.environ: time.sleep(600)")
@@ -205,3 +222,52 @@ def test_a_killed_runner_leaves_no_fork_of_a_forked_job(twins):
     twins.wait_for("up")
     os.kill(runner.pid, signal.SIGKILL)
     assert (runner.wait().ending, twins.survivors(), len(warm_parents(twins))) == (Ending.RUNNER_DIED, [], 1)
+
+
+FIRST_JOB = """
+    import os, sys, time
+    os.environ["HEAVY_MODE"] = "fast"
+    def pause(name):
+        print(name)
+        while not os.path.exists(name): time.sleep(0.01)
+    import heavy
+    pause("one")
+    import other
+    pause("two")
+    print(heavy.MODE)
+"""
+
+
+def prepare(has_more_jobs=True):
+    """As two heartbeats do."""
+    for _ in range(2):
+        STARTS.prepare(lambda run: has_more_jobs)
+        STARTS._preparing.join()
+
+
+def test_a_parent_imports_while_the_first_job_runs_if_others_wait(twins, monkeypatch):
+    monkeypatch.setattr(starts, "SETTLED_S", 0.0)
+    twins.install("other.py", "import __main__\nif 'job.py' not in __main__.__file__: open('imports', 'a').write('.')")
+    twins.write("job.py", FIRST_JOB)
+    first = twins.begin()
+    twins.wait_for("one")
+    prepare(has_more_jobs=False)
+    assert not warm_parents(twins)
+    prepare()
+    (early,) = warm_parents(twins)
+    twins.write("one", "")
+    twins.wait_for("two")
+    prepare()
+    wait_until(lambda: (twins.src / "imports").exists() and not is_alive(early.pid), "a parent with both libraries")
+    twins.write("two", "")
+    assert first.wait().start == "cold"
+    assert not list(twins.root.glob("**/*.draft"))
+    cold = twins.log
+    assert (twins.see().log, twins.ended.start_why) == (cold, "preloaded heavy, other")
+    assert (twins.src / "imports").read_text() == "."
+
+
+def test_a_first_job_that_is_killed_teaches_nothing_and_leaves_no_draft(twins):
+    twins.write("job.py", "import heavy, os; os.kill(os.getpid(), 9)")
+    assert [(twins.see().code, twins.ended.start) for _ in range(2)] == [(-9, "cold")] * 2
+    assert not list(twins.root.glob("**/*.draft"))

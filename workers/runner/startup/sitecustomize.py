@@ -8,9 +8,13 @@ if sys.version_info >= (3, 8):  # noqa: UP036
 
     if "LABQ_FROZEN" in os.environ:
         __import__("_labq_rmtree")
+        __import__("_labq_reads").install()
 
     if "LABQ_NOTE" in os.environ:  # for the job's top process alone
-        __import__("_labq_watch").Watch(os.environ.pop("LABQ_NOTE"))
+        __import__("_labq_watch").Watch(os.environ.pop("LABQ_NOTE"), os.environ.pop("LABQ_DRAFT", None))
+
+    if "LABQ_DEBUG" in os.environ:
+        __import__("_labq_debug")
 
     if "LABQ_WANDB" in os.environ:
         __import__("_labq_wandb")
@@ -19,6 +23,9 @@ if sys.version_info >= (3, 8):  # noqa: UP036
         left_s = float(os.environ["LABQ_STACKS_AT"]) - __import__("time").time()
         if left_s > 0:
             __import__("faulthandler").dump_traceback_later(left_s, file=2)
+elif os.path.exists(os.environ.get("LABQ_CONTEXT", "") + ".reads"):  # this Python is too old to take notes
+    with open(os.environ["LABQ_CONTEXT"] + ".reads", "ab") as notes:
+        notes.write(b"Upython\0")
 
 here = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]

@@ -47,6 +47,24 @@ def test_a_dept_config_gives_the_right_h_in_every_row(project):
     ]
     assert {row["dataset"]: float(row["H_mean"]) for row in project.summary()} == pytest.approx(H)
     assert not any(event.startswith("again") for event in project.lines("data/events"))
+    assert project.labq("best", 0).stdout.startswith("H 48")
+    assert "writes no config for a DePT run" in project.labq("best", 0, "-o", "final.yaml", code=2).stderr
+    assert not (project.dir / "final.yaml").exists()
+
+
+@pytest.mark.heavy
+def test_debugging_a_job_leaves_depts_output_folder_alone(project):
+    project.labq("grid", configure(project, train__seeds=[1], data__datasets_base_to_new=["dtd"]))
+    logs = {path: path.read_bytes() for path in project.dir.glob("**/seed1/log.txt*")}
+    for job in (project.run_dir() / "jobs").iterdir():
+        assert "labq-debug-" in project.labq("debug", "0", job.name).stderr.partition("--output-dir")[2].split()[0]
+    assert len(logs) == 2 and logs == {path: path.read_bytes() for path in project.dir.glob("**/seed1/log.txt*")}
+
+
+@pytest.mark.heavy
+def test_a_dept_run_refuses_a_rerun(project):
+    project.labq("grid", configure(project, train__seeds=[1], data__datasets_base_to_new=["dtd"]))
+    assert "cannot empty a DePT run's folders" in project.labq("resume", "0", "--rerun", "all", code=2).stderr
 
 
 def test_a_native_config_gives_the_same_h(project):
@@ -137,3 +155,9 @@ def test_a_run_resumes_after_its_project_and_the_outputs_beside_it_were_moved(pr
     (project.dir / "data/break-dtd").unlink()
     assert "2 of 4 jobs to run" in project.labq(*resume).stderr
     assert len(project.lines("results/coop/b2n-CoOp-vit.csv")) == 4 and not top.exists()
+
+
+def test_a_second_run_is_not_warned_of_writing_in_its_own_output_folders(project):
+    config = configure(project, train__seeds=[1, 7], data__datasets_base_to_new=["dtd"])
+    project.labq("grid", config)
+    assert "changed while jobs ran" not in project.labq("grid", config).stderr

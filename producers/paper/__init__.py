@@ -1,0 +1,1 @@
+"""From paper.yaml to the files of a paper: `config` reads it, and `building` makes each of its entries."""
