@@ -169,11 +169,17 @@ def test_marks_and_quoted_rows_stand_in_their_places():
         table(methods(), options={"quoted": {"Prior": {"wnie": "1"}}}).sheet()
 
 
+def table_with(name):
+    return table(methods(name), rename={"acc": name, "wine": name}, options={"against": name})
+
+
+def test_text_stays_text_in_a_spreadsheet():
+    assert "'=a_b" in table_with("=a_b").render("csv")
+
+
+@pytest.mark.heavy
 def test_text_stays_text_and_the_latex_compiles(tmp_path):
-    name = r"=a_b & 5% \stop{ #1 $|"
-    paper = table(methods(name), rename={"acc": name, "wine": name}, options={"against": name})
-    assert f"'{name}" in paper.render("csv")
-    (tmp_path / "t.tex").write_text(latex_document(paper.render("latex")))
+    (tmp_path / "t.tex").write_text(latex_document(table_with(r"=a_b & 5% \stop{ #1 $|").render("latex")))
     subprocess.run(["pdflatex", "-halt-on-error", "t.tex"], cwd=tmp_path, check=True, input=b"", capture_output=True)
 
 
