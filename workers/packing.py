@@ -134,7 +134,7 @@ class Packer:
         self._leaving: list[WatchedJob] = []
         self._profiles: dict[JobKind, _Profile] = {}
         self._used_before: dict[str, int] = {}  # by card: the bytes in use before our jobs came
-        self._has_exclusive_card = False
+        self._has_exclusive_card = any((load := gpus.load(card.uuid)) and load.is_exclusive for card in gpus.cards)
         self._free_host_memory = 0
         self._occupied = threading.Event()
 

@@ -214,6 +214,13 @@ def test_a_card_that_admits_one_process_is_never_shared(desk):
     assert len(desk.fill()) == 1
 
 
+def test_such_a_card_is_not_shared_on_the_strength_of_what_another_card_showed(desk):
+    desk.machine.set_card(1, mode=3)
+    started = Desk(desk.machine)
+    started.run_one()
+    assert len(started.fill(gpu_ids=["1"])) == 1
+
+
 def test_a_card_that_does_not_say_how_busy_it_is_is_packed_by_memory(desk):
     desk.machine.set_card(0, faults={"nvmlDeviceGetUtilizationRates": "NOT_SUPPORTED"})
     desk.run_one(4, 100)
