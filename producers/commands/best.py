@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
@@ -19,6 +18,7 @@ from labq.model.states import State
 from labq.model.text import counted
 from producers.commands.querying import cell_as_json, listed, query_of, query_options, say_warnings, views_of
 from producers.paths import short_path
+from producers.terminal.text import spell_json
 from results.analysis.pivot import Pivot
 from results.analysis.selection import Candidate
 from results.best import spell_outdone, spell_score
@@ -77,7 +77,7 @@ def best(
     if output:
         remarks += _write_config(view, table, winners, output, seeds, overwrite=overwrite)
     if as_json:
-        print(json.dumps([_record(view, table, winner) for winner in winners], indent=1))
+        print(spell_json([_record(view, table, winner) for winner in winners], indent=1))
     else:
         print("\n\n".join("\n".join([*_spell_winner(table, each), *_files(view, each.jobs)]) for each in winners))
     sys.stdout.flush()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import sys
 from dataclasses import asdict, replace
@@ -13,6 +12,7 @@ import click
 from labq.errors import BadInput
 from labq.model.values import Value
 from producers.commands.querying import cell_as_json, query_of, query_options, say_warnings, views_of
+from producers.terminal.text import spell_json
 from results.analysis.differences import Contrast, head_to_head
 from results.analysis.filtering import DATASET
 from results.analysis.pivot import Entry, Pivot
@@ -56,7 +56,7 @@ def compare(words: tuple[str, ...], paired: bool, form: str, digits: int | None,
     remarks = [line for table in tables for line in table.remarks()]
     if as_json:
         say_warnings(views, [*remarks, *caveats, *notes_on_tests(contrasts)])
-        print(json.dumps([_record(each, tables) for each in contrasts], indent=1))
+        print(spell_json([_record(each, tables) for each in contrasts], indent=1))
         return
     first = 0 if any(each.dataset for each in contrasts) else 1
 

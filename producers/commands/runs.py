@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import time
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ import click
 
 from broker import settings
 from labq.model.text import counted, first_few, shorten, spell_bytes
-from producers.terminal.text import print_columns, say, spell_note
+from producers.terminal.text import print_columns, say, spell_json, spell_note
 from results.catalog import roots
 from results.catalog.digest import Best
 from results.catalog.listing import Row, add_sizes, list_runs
@@ -44,7 +43,7 @@ def runs(words: Sequence[str], scan: Sequence[str], refresh: bool, everyones: bo
     rows = [row for row in listing.rows if everyones or row.digest.user == user]
     add_sizes(rows, refresh=refresh)
     if as_json:
-        print("[" + ",\n ".join(json.dumps(row.as_json()) for row in rows) + "]")
+        print("[" + ",\n ".join(spell_json(row.as_json()) for row in rows) + "]")
     elif rows:
         _print(rows)
     else:

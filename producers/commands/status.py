@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -26,7 +25,7 @@ from producers.commands.completion import run_argument
 from producers.following import glance, silences_of, spell_silences, spell_state, status_of, why_unattended, why_waiting
 from producers.paths import short_path
 from producers.terminal.people import shares_lines
-from producers.terminal.text import print_columns, say, screen_width, spell_note
+from producers.terminal.text import print_columns, say, screen_width, spell_json, spell_note
 from results.catalog.digest import Digest, load
 from results.counts import spell_counts
 from results.notices import mixed_code, spell_mixed, warnings_of
@@ -90,7 +89,7 @@ def _show_runs(ledger: Ledger | None, as_json: bool) -> None:
         note = spell_note(row["note"], row["tags"])
         cells.append([short_path(run.path), row["user"], shown, spell_counts(row["counts"]), note])
     if as_json:
-        print(json.dumps(rows, indent=1))
+        print(spell_json(rows, indent=1))
     elif not rows:
         say("No runs here. Start one with `labq grid CONFIG`, or name a run directory.")
     else:
@@ -162,7 +161,7 @@ def _show_jobs(view: RunView, states: Sequence[str], as_json: bool) -> None:
     summed = status_of(view)
     if as_json:
         about = {"dir": str(view.run.path), **vars(summed), **_note_and_tags(view.plan)}
-        print(json.dumps({**about, "mixed_code": mixed_code(view).files, "jobs": rows}, indent=1))
+        print(spell_json({**about, "mixed_code": mixed_code(view).files, "jobs": rows}, indent=1))
         return
     _print_jobs(rows)
     shown = spell_state(summed.state, view.progress, view.plan.policy.priority)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import shlex
 from collections.abc import Mapping, Sequence
 
@@ -15,7 +14,7 @@ from producers.submission import Submission
 from producers.submitting.reuse.finding import Findings
 from producers.submitting.reuse.steps import Reuse
 from producers.submitting.start import check_source
-from producers.terminal.text import say
+from producers.terminal.text import say, spell_json
 from results.rundir import RunDir
 
 
@@ -45,7 +44,7 @@ def list_jobs(run: RunDir, plan: Plan, jobs: Sequence[Job], as_json: bool, reaso
     """`reasons` say why jobs are not reused."""
     listed = (_describe(run, plan, job, reasons.get(job.name)) for job in jobs)
     if as_json:
-        print("[" + ",\n ".join(map(json.dumps, listed)) + "]")
+        print("[" + ",\n ".join(map(spell_json, listed)) + "]")
         return
     print(counted(len(jobs), "job"))
     for job in listed:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import os
+import re
 import shutil
 import sys
 import textwrap
@@ -11,11 +13,22 @@ from collections.abc import Iterator, Sequence
 from labq.model.text import shorten
 
 _GAP = "  "
+# Python writes these two, which JSON lacks. A number too large to hold is valid, and parsers read it as infinity.
+_IN_JSON = {"Infinity": "1e999", "NaN": "null"}
+_STRING_OR_CONSTANT = re.compile(r'"(?:[^"\\]|\\.)*"|Infinity|NaN')
 
 
 def say(text: str) -> None:
     """Commentary. Results go to stdout."""
     print(text, file=sys.stderr, flush=True)
+
+
+def spell_json(data: object, indent: int | None = None) -> str:
+    """For output that holds users' values, such as a parameter of `.inf`."""
+    text = json.dumps(data, indent=indent)
+    if not any(constant in text for constant in _IN_JSON):
+        return text
+    return _STRING_OR_CONSTANT.sub(lambda found: _IN_JSON.get(found[0], found[0]), text)
 
 
 def screen_width() -> int | None:

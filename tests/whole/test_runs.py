@@ -1,6 +1,7 @@
 """`labq runs`, notes and tags, and the marks of mixed code (see docs/howto/runs.md)."""
 
 import json
+import math
 import shutil
 import tarfile
 from pathlib import Path
@@ -37,12 +38,32 @@ def test_runs_are_found_from_any_project_by_word_tag_and_parameter(lab):
 
 
 @pytest.mark.heavy
+def test_json_stays_valid_with_a_parameter_that_is_no_finite_number(lab):
+    def strict(*arguments):
+        return json.loads(lab.labq(*arguments, "--json").stdout, parse_constant=pytest.fail)
+
+    lab.write("sweep.yaml", "{command: 'echo acc 1 {norm}', grid: {norm: [.inf]}, metrics: {acc: 'acc {}'}}")
+    lab.labq("grid", "sweep.yaml", "--set", "maximize=acc")
+    rows = [*strict("grid", "sweep.yaml", "--dry-run"), *strict("status", "0")["jobs"], *strict("best", "0")]
+    assert [row["params"] for row in rows] == [{"norm": math.inf}] * 3
+    assert len(strict("runs")) == 1
+
+
+@pytest.mark.heavy
 def test_a_resume_changes_a_note_only_if_it_gives_one(lab):
     lab.labq("grid", lab.config(**SWEEP), "--note", "first", "--tag", "a")
     lab.labq("grid", "sweep.yaml", "--resume", "--tag", "b")
     assert "#b first" in lab.labq("status", "0").stderr
     lab.labq("resume", "0", "--note", "")
     assert [(row["note"], row["tags"]) for row in listed(lab)] == [("", ["b"])]
+
+
+@pytest.mark.heavy
+def test_an_empty_note_is_not_passed_over_in_resuming_a_paused_run(lab):
+    lab.labq("grid", lab.config(command="sleep 60"), "--note", "first", "--detach")
+    lab.labq("pause", "0", "--now")
+    lab.labq("resume", "0", "--note", "", "--detach")
+    assert [row["note"] for row in listed(lab)] == [""]
 
 
 @pytest.mark.heavy

@@ -1,6 +1,15 @@
+import json
+import math
 import re
 
-from producers.terminal.text import columns
+import pytest
+
+from producers.terminal.text import columns, spell_json
+
+
+def test_json_has_no_word_for_infinity_or_nan_and_text_that_spells_them_stays():
+    data = {"NaN": [math.inf, -math.inf, math.nan], 'a \\"Infinity\\': "NaN"}
+    assert json.loads(spell_json(data), parse_constant=pytest.fail) == data | {"NaN": [math.inf, -math.inf, None]}
 
 
 def test_a_table_fits_its_width_and_shows_no_control_character():
