@@ -17,7 +17,7 @@ from broker.connection import OLDEST, is_too_old
 from labq.errors import MachineFault, NoBroker
 from labq.files import locked
 
-REMEDY = "Run `labq doctor --install-redis`, which needs no root."
+REMEDY = "Run `labq doctor --install-redis`, which needs no root, or set LABQ_BROKER to your lab's Redis."
 
 _PROGRAM = "bin/redis-server"
 # Debian's redis-server package is a system service and a link to this program of redis-tools, which acts as the server
