@@ -158,6 +158,14 @@ def test_an_environment_that_no_run_uses_makes_room_for_the_next(pair, python, m
     assert pair.environment(pair.submit(python), trim=cache.trim).folder.exists() and not old.exists()
 
 
+def test_of_many_packages_that_a_named_environment_lacks_a_few_are_named(pair, python):
+    venv.create(pair.host / "mine", symlinks=True)
+    for number in range(30):
+        install(site_of(python), f"absent{number:02}", "2")
+    (notice,) = pair.environment(pair.submit(python), str(pair.host / "mine")).notices
+    assert "absent09 and 20 more" in notice.text
+
+
 def test_a_named_environment_is_used_and_its_differences_are_noted(pair, python):
     venv.create(pair.host / "mine", symlinks=True)
     for name in ("same", "older", "absent"):
