@@ -50,6 +50,8 @@ def with_tls_and_acl(lab):
     authority, port = trustme.CA(), free_port()
     authority.cert_pem.write_to_path(lab.root / "ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(lab.root / "redis.pem")
+    has_channel_rules = "v=6.0." not in lab.run("redis-server", "--version").stdout
+    acl = ACL if has_channel_rules else re.sub(r"resetchannels |&\S+ ", "", ACL)  # as the page advises
     settings = f"""
         port 0
         tls-port {port}
@@ -58,7 +60,7 @@ def with_tls_and_acl(lab):
         tls-auth-clients no
         user default off
         user admin on >admin +@all
-        user labq on >{PASSWORD} {ACL}
+        user labq on >{PASSWORD} {acl}
     """
     place = f"127.0.0.1:{port}/0?ssl_ca_certs={lab.root}/ca.pem"
     start_guarded(lab, settings, f"rediss://labq:{quote(PASSWORD, safe='')}@{place}")

@@ -42,9 +42,15 @@ def random_runs(seed):
     return runs, pd.DataFrame(rows).sort_values(["ok", "started"]).drop_duplicates([*POINT, "seed"], keep="last")
 
 
+def spoilt_by_nan(groups, statistic):
+    """Grouped statistics take `skipna` only from pandas 3 on, which Python 3.10 cannot have."""
+    return groups.agg(statistic).where(groups.count().eq(groups.size(), axis=0))
+
+
 def points_of(jobs):
     groups = jobs[jobs.ok].groupby(POINT)
-    points = groups[["val", "test"]].mean(skipna=False).assign(std=groups.test.std(skipna=False), n=groups.size())
+    points = spoilt_by_nan(groups[["val", "test"]], "mean")
+    points = points.assign(std=spoilt_by_nan(groups.test, "std"), n=groups.size())
     points = points.join(jobs.groupby(POINT).size().rename("n_planned"), how="right").fillna({"n": 0})
     return points.assign(complete=(points.n == points.n_planned) & points.val.notna()).reset_index()
 
@@ -101,7 +107,7 @@ def test_each_cell_has_its_best_complete_point_and_the_average_is_of_those(seed)
     expected = best(points_of(jobs), ["method", "dataset"], maximize=maximize)
     assert_cells(table, expected, ["method", "dataset"])
     averages = table[table.dataset == "average"].set_index("method")["mean"]
-    assert averages.to_dict() == near(expected.groupby("method").test.mean(skipna=False).to_dict())
+    assert averages.to_dict() == near(spoilt_by_nan(expected.groupby("method").test, "mean").to_dict())
 
 
 @each_sweep
@@ -110,7 +116,7 @@ def test_selection_on_average_takes_one_point_for_a_row(seed):
     points = points_of(jobs)
     groups = points.groupby(["method", "lr"])
     winners = best(
-        groups.val.mean(skipna=False).to_frame().assign(complete=groups.complete.all()).reset_index(), "method"
+        spoilt_by_nan(groups.val, "mean").to_frame().assign(complete=groups.complete.all()).reset_index(), "method"
     )
     table = csv_of(runs, rows=["method"], select="val", select_on="average")
     assert_cells(table, points.merge(winners[["method", "lr"]]), ["method", "dataset"])
