@@ -4,10 +4,10 @@ source "$(dirname "$0")/common.sh"
 PATH=$PATH:/usr/sbin
 
 [ "$(id -u)" = 0 ] || die "slurmd and a network namespace need root. Use sudo make test-slurm."
-if ! has slurmd || ! has slurmdbd || ! has mariadbd || ! has munged || ! has ip; then
-    can_use_apt || die "this needs slurmctld, slurmd, slurmdbd, mariadbd, munged and ip on PATH."
+if ! has slurmd || ! has slurmdbd || ! has mariadbd || ! has my_print_defaults || ! has munged || ! has ip; then
+    can_use_apt || die "this needs slurmctld, slurmd, slurmdbd, mariadbd, my_print_defaults, munged and ip on PATH."
     apt_update
-    apt_install slurm-wlm slurmdbd mariadb-server-core munge iproute2
+    apt_install slurm-wlm slurmdbd mariadb-server-core mariadb-client-core munge iproute2
 fi
 
 # Slurm resolves no name on a host whose only address is 127.0.0.1.
