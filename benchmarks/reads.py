@@ -42,7 +42,7 @@ for number in range(int(sys.argv[1])):
         os.wait()
 """
 COLD = "import _labq_reads; {}; import torch; torch.optim.Adam([torch.zeros(1)]); print(time.process_time())"
-ROUNDS, COLD_ROUNDS, JOBS, FILES = 60, 6, 1000, 1000
+ROUNDS, COLD_ROUNDS, JOBS, FILES = 60, 25, 1000, 1000
 
 
 def noting(root):
@@ -61,8 +61,8 @@ def noting(root):
     print(f"With notes, a training of {median(plain):.2f} s takes {ratio:.3f} of the processor time without them")
     print(f"Of that, {start_ms:.1f} ms are spent as the job starts")
     cold = [[float(output(COLD.format(it))) for it in ("pass", "_labq_reads.install()")] for _ in range(COLD_ROUNDS)]
-    plain_s, noted_s = map(min, zip(*cold, strict=True))
-    print(f"A cold import of torch, {plain_s:.2f} s at best, takes {noted_s / plain_s:.3f} of that with notes")
+    plain_s, ratio = median(theirs for theirs, _ in cold), median(ours / theirs for theirs, ours in cold)
+    print(f"A cold import of torch, {plain_s:.2f} s, takes {ratio:.3f} of that with notes")
 
 
 def comparing(root):
