@@ -147,9 +147,9 @@ def test_a_job_may_stop_a_polling_child_of_its_own_and_still_succeed(bench):
 
 def test_a_users_own_handler_is_left_alone(bench):
     runner = bench.start("""
-        import signal, sys, time, labq
+        import os, signal, sys, time, labq
         signal.signal(signal.SIGTERM, lambda *_: (print("mine", labq.should_stop()), sys.exit()))
-        print("up", labq.should_stop())
+        os.write(1, f"up {labq.should_stop()}\\n".encode())  # a print could still hold the stream when the signal comes
         while True:  # Python would not notice a signal that came just before one long sleep
             time.sleep(0.05)
     """)

@@ -26,9 +26,9 @@ sh -c 'echo up; exec sleep 600' &
 (setsid sh -c 'trap "" TERM; echo up; exec sleep 600 >/dev/null 2>&1' &)
 """
 CHECKPOINTS = """
-    import signal, sys, time
+    import os, signal, sys, time
     signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.1), print("saved"), sys.exit(0)))
-    print("up")
+    os.write(1, b"up\\n")  # a print could still hold the stream when the signal comes
     while True:  # Python would not notice a signal that came just before one long sleep
         time.sleep(0.05)
 """
@@ -112,10 +112,10 @@ def test_a_stopped_job_has_its_grace_and_counts_as_stopped_whatever_its_code(ben
 
 def test_a_job_keeps_its_helpers_while_it_checkpoints(bench):
     runner = bench.start("""
-        import signal, subprocess, sys, time
+        import os, signal, subprocess, sys, time
         loader = subprocess.Popen(["sleep", "600"])
         signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.2), print("loader:", loader.poll()), sys.exit(0)))
-        print("up")
+        os.write(1, b"up\\n")
         while True:
             time.sleep(0.05)
     """)

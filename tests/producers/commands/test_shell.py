@@ -14,7 +14,8 @@ from tests.waiting import wait_until
 
 WAITER = """
     import os, signal, time
-    signal.signal(signal.SIGWINCH, lambda *_: print("columns", os.get_terminal_size().columns))
+    # Not print: the signal can come while the print below still holds the stream.
+    signal.signal(signal.SIGWINCH, lambda *_: os.write(1, b"columns %d\\n" % os.get_terminal_size().columns))
     print("pid", os.getpid(), "card", os.environ["CUDA_VISIBLE_DEVICES"], flush=True)
     time.sleep(170)
 """
