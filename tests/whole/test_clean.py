@@ -126,6 +126,7 @@ def test_a_stage_may_follow_one_that_never_had_outputs(lab):
     lab.labq("grid", lab.config(stages={"a": "true"}))
     lab.labq("clean", "--yes")
     lab.labq("grid", lab.config(stages={"a": "true", "b": {"command": "ls {a.out}", "after": "a"}}), "--resume")
+    assert {(row["stage"], row["state"]) for row in lab.results()} == {("a", "succeeded"), ("b", "succeeded")}
 
 
 @heavy
